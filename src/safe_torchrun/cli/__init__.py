@@ -1,0 +1,1 @@
+"""The three commands: read options, call, print."""

@@ -1,0 +1,1 @@
+"""The catalogue of failure signatures, and the choice of a root cause."""

@@ -1,0 +1,1 @@
+"""The little code that runs inside other programs' interpreters. Standard library only."""

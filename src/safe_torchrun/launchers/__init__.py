@@ -1,0 +1,1 @@
+"""torchrun, accelerate and the schedulers: command lines and variables, to and from a Job."""

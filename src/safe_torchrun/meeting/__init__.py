@@ -1,0 +1,1 @@
+"""How the nodes find each other on the master port and agree on each step."""

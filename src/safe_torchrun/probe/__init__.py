@@ -1,0 +1,1 @@
+"""Proving which interfaces connect the nodes."""

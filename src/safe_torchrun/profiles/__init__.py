@@ -1,0 +1,1 @@
+"""Reading, detecting and layering profiles and options."""

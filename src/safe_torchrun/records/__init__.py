@@ -1,0 +1,1 @@
+"""What the other packages pass to each other. Imports point here, never away."""

@@ -1,0 +1,111 @@
+"""Everything that a relaunch can change, cheapest first. The costs are estimates, not measurements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Fallback:
+    name: str
+    effect: str
+    cost: str
+    repair: str  # what would make the fallback unnecessary
+    variables: Mapping[str, str] = field(default_factory=dict)  # empty where each node derives its own
+    transport: bool = True  # whether NCCL moves data in another way afterwards
+
+
+_LADDER = (
+    Fallback(
+        "fewer-processes",
+        "one process for each visible GPU",
+        "a smaller world size, and so a smaller global batch",
+        "ask for no more processes than there are GPUs",
+        transport=False,
+    ),
+    Fallback(
+        "other-nic",
+        "another proven network",
+        "that network may be slower",
+        "check the first network's switch ports, MTU and firewall under load",
+        transport=False,
+    ),
+    Fallback(
+        "one-link-layer",
+        "RDMA ports of one link layer only",
+        "the other ports stay idle",
+        "list the ports of one fabric in NCCL_IB_HCA",
+    ),
+    Fallback(
+        "merge-nics",
+        "RDMA ports not merged",
+        "usually none",
+        "bring up the same ports on every node",
+        {"NCCL_IB_MERGE_NICS": "0"},
+    ),
+    Fallback(
+        "cumem-host",
+        "cuMem host memory off",
+        "usually none, but NCCL needs more of /dev/shm",
+        "give the container the SYS_NICE capability, or update the driver",
+        {"NCCL_CUMEM_HOST_ENABLE": "0"},
+    ),
+    Fallback(
+        "cumem",
+        "cuMem off",
+        "usually little",
+        "update the driver and NCCL",
+        {"NCCL_CUMEM_ENABLE": "0"},
+    ),
+    Fallback(
+        "nvls",
+        "NVLink SHARP off",
+        "all-reduce perhaps 10 to 30% slower on NVSwitch",
+        "restart nvidia-fabricmanager and reset the GPUs",
+        {"NCCL_NVLS_ENABLE": "0"},
+    ),
+    Fallback(
+        "mnnvl",
+        "NVLink between nodes off",
+        "traffic between nodes takes the much slower network",
+        "repair the IMEX service and its channels",
+        {"NCCL_MNNVL_ENABLE": "0"},
+    ),
+    Fallback(
+        "gpudirect",
+        "GPUDirect RDMA off",
+        "traffic between nodes is copied through host memory",
+        "load nvidia-peermem, and turn off PCI ACS",
+        {"NCCL_NET_GDR_LEVEL": "LOC"},
+    ),
+    Fallback(
+        "plugin",
+        "the network plugin off",
+        "little on InfiniBand; on EFA it means TCP",
+        "install the plugin release that matches this NCCL",
+        {"NCCL_NET_PLUGIN": "none"},
+    ),
+    Fallback(
+        "sockets",
+        "TCP sockets instead of RDMA",
+        "often 10 times less bandwidth between nodes",
+        "make RDMA work on every node (ibstat, ulimit -l, ib_write_bw)",
+        # All three: plugins ignore NCCL_IB_DISABLE, and alone it can crash NCCL 2.28.
+        {"NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1", "NCCL_NET_PLUGIN": "none"},
+    ),
+    Fallback(
+        "p2p",
+        "GPU peer-to-peer off",
+        "about 10 times less bandwidth on NVLink, little on PCIe cards",
+        "turn off PCI ACS and the IOMMU, or update the driver",
+        {"NCCL_P2P_DISABLE": "1"},
+    ),
+    Fallback(
+        "shm",
+        "shared memory off",
+        "GPUs without peer-to-peer talk through the network stack",
+        "enlarge /dev/shm (docker run --shm-size=1g, or --ipc=host)",
+        {"NCCL_SHM_DISABLE": "1"},
+    ),
+)
+
+FALLBACKS = {fallback.name: fallback for fallback in _LADDER}

@@ -1,0 +1,37 @@
+"""Our own options, and the site profile behind them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+TrialMode = Literal["auto", "always", "never"]
+
+# What `keep` accepts besides the names of variables.
+KEEPABLE = ("nproc", "nnodes", "node-rank", "master-addr", "master-port", "local-addr", "rdzv-conf", "backend")
+
+
+@dataclass(frozen=True)
+class Options:
+    dry_run: bool = False
+    strict: bool = False
+    force: bool = False
+    keep: frozenset[str] = frozenset()
+    profile: str | None = None
+    retries: int = 3
+    retry_window: float = 2700
+    join_timeout: float | None = None  # None: the launcher's own
+    trial: TrialMode = "auto"
+    trial_timeout: float | None = None  # None: by backend and node count
+    silence: float = 180  # healthy imports were seen to be silent for 106 s
+    report: str | None = None
+    quiet: bool = False
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The profiles in force, merged."""
+
+    names: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # defaults: never override anything
+    networks: tuple[str, ...] = ()  # preferred: subnets (10.0.0.0/24) or interface globs (bond*)
+    fallbacks: frozenset[str] | None = None  # those allowed; None allows all
