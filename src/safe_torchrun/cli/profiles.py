@@ -1,0 +1,55 @@
+"""`safe-launch profiles`: list the shipped profiles, or show one."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import yaml
+
+from safe_torchrun.profiles.detection import Machine
+from safe_torchrun.profiles.layering import merge
+from safe_torchrun.profiles.profile_file import VERSION, ProfileFile
+from safe_torchrun.profiles.selection import is_detected, select, shipped
+from safe_torchrun.records.fallbacks import FALLBACKS
+
+
+def show_profiles(name: str | None) -> int:
+    machine = Machine(os.environ)
+    text = _listing(machine) if name is None else _merged(select(name, machine))
+    encoding = sys.stdout.encoding or "utf-8"  # a Windows pipe cannot take every note
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return 0
+
+
+def _listing(machine: Machine) -> str:
+    profiles = shipped()
+    width = max((len(profile.name) for profile in profiles), default=0)
+    rows = [
+        f"{'*' if is_detected(profile, machine) else ' '} {profile.name:{width}}  {profile.description}"
+        for profile in profiles
+    ]
+    return "\n".join([*rows, "", "* detected on this machine. `safe-launch profiles NAME` shows one."])
+
+
+def _merged(files: Sequence[ProfileFile]) -> str:
+    """Itself a valid profile, so that it can be saved as the start of a site's own."""
+    options, profile = merge(files)
+    allowed = profile.fallbacks
+    document = {
+        "version": VERSION,
+        "description": "; ".join(file.description for file in files if file.description),
+        "options": {name: _plain(value) for name, value in options.items()},
+        "variables": dict(profile.variables),
+        "networks": list(profile.networks),
+        "fallbacks": "all" if allowed is None else [name for name in FALLBACKS if name in allowed],
+        "notes": [note for file in files for note in file.notes],
+        "sources": list(dict.fromkeys(source for file in files for source in file.sources)),
+    }
+    body = yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=100)
+    return f"# {' + '.join(profile.names) or 'no profile'}\n{body}".rstrip("\n")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,246 @@
+"""`--nnodes auto`: this node's place in the job, from the variables that a scheduler sets."""
+
+import json
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+from safe_torchrun.launchers import hostlist
+from safe_torchrun.records.errors import UsageError
+
+_TORCHRUN_PORT = 29500
+_KUBEFLOW_PORT = 23456  # also Volcano's and PAI-DLC's
+_SAGEMAKER_PORT = 7777
+
+# Ports for jobs that may share a node: clear of NCCL's RAS port (28028), torchrun's defaults,
+# Kubernetes' node ports (30000 up) and the ephemeral range (32768 up).
+_FIRST_PORT = 20000
+_PORTS = 7993  # a prime, so that job ids run through them all before one repeats
+_PORTS_PER_JOB = 61  # steps that a job can start before it reaches the next job's first port
+
+# Slurm numbers its own steps (batch, extern, interactive) from here up; srun's count from 0.
+_SLURM_OWN_STEPS = 0xFFFFFFF0
+
+_BY_HAND = "give --nnodes, --node-rank and --master-addr yourself"
+
+
+@dataclass(frozen=True)
+class Allocation:
+    scheduler: str
+    nnodes: int
+    node_rank: int
+    master_addr: str
+    master_port: int
+
+
+class _Variables:
+    """One scheduler's view of the environment. Empty is unset, and a complaint names the variable."""
+
+    def __init__(self, scheduler: str, environ: Mapping[str, str]) -> None:
+        self.scheduler = scheduler
+        self.environ = environ
+
+    def get(self, name: str) -> str:
+        return self.environ.get(name, "").strip()
+
+    def reject(self, name: str, problem: str) -> NoReturn:
+        raise UsageError(f"{self.scheduler}: {name}={self.get(name)!r} {problem}")
+
+    def text(self, name: str) -> str:
+        if not self.get(name):
+            raise UsageError(
+                f"--nnodes auto: this looks like {self.scheduler}, but {name} is not set. "
+                f"Pass it on to this process, or {_BY_HAND}."
+            )
+        return self.get(name)
+
+    def number(self, name: str, lowest: int = 0, highest: int = 2**32) -> int:
+        if not re.fullmatch(r"[0-9]{1,18}", self.text(name)):
+            self.reject(name, "is not a whole number")
+        if (number := int(self.get(name))) < lowest:
+            self.reject(name, f"must be at least {lowest}")
+        if number > highest:
+            self.reject(name, f"must be at most {highest}")
+        return number
+
+    def rank(self, name: str, nnodes: int) -> int:
+        if (rank := self.number(name)) >= nnodes:
+            self.reject(name, f"is not a node rank in a job of {nnodes}: they run from 0 to {nnodes - 1}")
+        return rank
+
+    def port(self, default: int, name: str = "MASTER_PORT") -> int:
+        return self.number(name, 1, 65535) if self.get(name) else default
+
+    def allocation(self, nnodes: int, node_rank: int, master_addr: str, master_port: int) -> Allocation:
+        return Allocation(self.scheduler, nnodes, node_rank, master_addr, master_port)
+
+
+def _port_of(job: int, step: int = 0) -> int:
+    return _FIRST_PORT + (job * _PORTS_PER_JOB + step) % _PORTS
+
+
+def _slurm(env: _Variables) -> Allocation:
+    job = env.number("SLURM_JOB_ID")
+    if not _in_srun(env):
+        # A batch script or salloc's shell sees the whole allocation, but runs only once.
+        if (nnodes := env.number("SLURM_JOB_NUM_NODES", 1)) > 1:
+            raise UsageError(
+                f"--nnodes auto: Slurm job {job} has {nnodes} nodes, but this command is outside srun, so "
+                "it runs on one and would wait for the others. Put `srun --ntasks-per-node=1` before it."
+            )
+        return env.allocation(1, 0, "127.0.0.1", env.port(_port_of(job, _PORTS_PER_JOB - 1)))
+
+    check_one_task_per_node(env.environ)
+    try:
+        hosts = hostlist.expand(env.text("SLURM_STEP_NODELIST"))
+    except ValueError as problem:
+        env.reject("SLURM_STEP_NODELIST", f"is not a host list: {problem}")
+    if env.get("SLURM_STEP_NUM_NODES") and env.number("SLURM_STEP_NUM_NODES") != len(hosts):
+        env.reject("SLURM_STEP_NUM_NODES", f"disagrees with SLURM_STEP_NODELIST, which names {len(hosts)}")
+    port = env.port(_port_of(job, env.number("SLURM_STEP_ID")))
+    return env.allocation(len(hosts), env.rank("SLURM_NODEID", len(hosts)), hosts[0], port)
+
+
+def _in_srun(env: _Variables) -> bool:
+    step = env.get("SLURM_STEP_ID")
+    # Slurm's own steps come out negative where it prints the id as a signed number.
+    return bool(step) and not step.startswith("-") and env.number("SLURM_STEP_ID") < _SLURM_OWN_STEPS
+
+
+def check_one_task_per_node(environ: Mapping[str, str]) -> None:
+    """Refuse a Slurm step that starts the launcher several times on a node, on all its nodes alike."""
+    env = _Variables("Slurm", environ)
+    name = "SLURM_STEP_TASKS_PER_NODE"
+    if not env.get(name) or not _in_srun(env):
+        return
+    # 2(x3),1 is two tasks on each of three nodes, then one.
+    groups = [re.fullmatch(r"([0-9]{1,9})(\(x[0-9]+\))?", group) for group in env.get(name).split(",")]
+    if not all(groups):
+        env.reject(name, "is not a list of task counts such as 2(x3),1")
+    if (most := max(int(group[1]) for group in groups if group)) > 1:
+        raise UsageError(
+            f"srun started this command {most} times on one node ({name}={env.get(name)}), and each would "
+            "start its own workers. Use `srun --ntasks-per-node=1`, with no larger --ntasks, and give "
+            "the launcher the number of processes (--nproc-per-node)."
+        )
+
+
+def _skypilot(env: _Variables) -> Allocation:
+    hosts = env.text("SKYPILOT_NODE_IPS").split()
+    task = env.get("SKYPILOT_TASK_ID")  # a cluster can run several tasks at once
+    port = env.port(_port_of(zlib.crc32(task.encode(errors="replace"))) if task else _TORCHRUN_PORT)
+    return env.allocation(len(hosts), env.rank("SKYPILOT_NODE_RANK", len(hosts)), hosts[0], port)
+
+
+def _sagemaker(env: _Variables) -> Allocation:
+    try:
+        hosts = json.loads(env.text("SM_HOSTS"))
+    except (ValueError, RecursionError):
+        hosts = None
+    if not isinstance(hosts, list) or not all(host and isinstance(host, str) for host in hosts):
+        env.reject("SM_HOSTS", 'is not a JSON list of hosts such as ["algo-1","algo-2"]')
+    if (host := env.text("SM_CURRENT_HOST")) not in hosts:
+        env.reject("SM_CURRENT_HOST", f"is not among SM_HOSTS, {env.get('SM_HOSTS')}")
+    return env.allocation(len(hosts), hosts.index(host), hosts[0], env.port(_SAGEMAKER_PORT))
+
+
+def _kubeflow(env: _Variables) -> Allocation:
+    """PyTorchJob from 1.7, where WORLD_SIZE counts processes, and Kubeflow Trainer."""
+    if ":" in env.get("PET_NNODES") or (env.get("PET_RDZV_ENDPOINT") and not env.get("PET_NODE_RANK")):
+        raise UsageError(
+            f"--nnodes auto: this Kubeflow job is elastic (PET_NNODES={env.get('PET_NNODES')}), so its nodes "
+            "have no fixed ranks. Leave out --nnodes: the launcher reads the PET_ variables itself."
+        )
+    nnodes = env.number("PET_NNODES", 1)
+    port = env.port(env.port(_KUBEFLOW_PORT), "PET_MASTER_PORT")
+    return env.allocation(nnodes, env.rank("PET_NODE_RANK", nnodes), env.text("PET_MASTER_ADDR"), port)
+
+
+def _one_rank_per_pod(env: _Variables) -> Allocation:
+    """Platforms whose WORLD_SIZE and RANK count pods."""
+    if env.get("LOCAL_RANK"):
+        raise UsageError(
+            "--nnodes auto: LOCAL_RANK is set, so another launcher started this process, and WORLD_SIZE "
+            "and RANK count its processes, not nodes. Use one launcher only, or unset LOCAL_RANK."
+        )
+    nnodes = env.number("WORLD_SIZE", 1)
+    return env.allocation(nnodes, env.rank("RANK", nnodes), env.text("MASTER_ADDR"), env.port(_KUBEFLOW_PORT))
+
+
+def _volcano(env: _Variables) -> Allocation:
+    if env.get("WORLD_SIZE") and env.get("RANK"):  # its pytorch plugin
+        return _one_rank_per_pod(env)
+    # Its svc plugin lists each task's pods. Every pod puts the tasks in the same order, master first.
+    lists = [name for name in env.environ if re.fullmatch(r"VC_\w+_HOSTS", name) and env.get(name)]
+    lists.sort(key=lambda name: (name != "VC_MASTER_HOSTS", name))
+    hosts = [host.strip() for name in lists for host in env.get(name).split(",")]
+    if not hosts:
+        raise UsageError(
+            "--nnodes auto: this Volcano job sets neither WORLD_SIZE and RANK nor VC_<TASK>_HOSTS. "
+            "Add the pytorch or the svc plugin to the job."
+        )
+    pods = [host.partition(".")[0] for host in hosts]
+    if len(lists) == 1 and env.get("VC_TASK_INDEX"):  # it counts within one task
+        rank = env.rank("VC_TASK_INDEX", len(hosts))
+    elif pods.count(env.text("HOSTNAME")) == 1:
+        rank = pods.index(env.get("HOSTNAME"))
+    else:
+        env.reject("HOSTNAME", f"is not one pod of {' and '.join(lists)}: add the pytorch plugin to the job")
+    return env.allocation(len(hosts), rank, hosts[0], env.port(_KUBEFLOW_PORT))
+
+
+class _Scheduler(NamedTuple):
+    name: str
+    signs: Mapping[str, str]  # variable -> regular expression; all must match
+    read: Callable[[_Variables], Allocation]
+    job_id: str = ""  # the variable that holds it
+
+
+_SET = r"(?s).+"
+
+# The first match wins. SkyPilot runs on Slurm and both run on Kubernetes, so the inner one is first.
+_SCHEDULERS = (
+    _Scheduler("SkyPilot", {"SKYPILOT_NODE_RANK": _SET}, _skypilot, "SKYPILOT_TASK_ID"),
+    _Scheduler("Slurm", {"SLURM_JOB_ID": _SET}, _slurm, "SLURM_JOB_ID"),
+    _Scheduler("SageMaker", {"SM_HOSTS": _SET}, _sagemaker, "TRAINING_JOB_NAME"),
+    # PET_NNODES=auto is the user's own way to write --nnodes auto.
+    _Scheduler("Kubeflow", {"PET_NNODES": r"(?i)(?!auto$).+"}, _kubeflow),
+    _Scheduler("PAI-DLC", {"MASTER_ADDR": r"dlc.*-master-0(\..*)?"}, _one_rank_per_pod),
+    _Scheduler("Volcano", {"VC_TASK_INDEX": _SET}, _volcano),
+    _Scheduler("Kubernetes", {"KUBERNETES_SERVICE_HOST": _SET, "WORLD_SIZE": _SET}, _one_rank_per_pod),
+)
+
+
+def _find(environ: Mapping[str, str]) -> _Scheduler | None:
+    for scheduler in _SCHEDULERS:
+        if all(re.fullmatch(sign, environ.get(name, "").strip()) for name, sign in scheduler.signs.items()):
+            return scheduler
+    return None
+
+
+def allocation(environ: Mapping[str, str]) -> Allocation:
+    if scheduler := _find(environ):
+        return scheduler.read(_Variables(scheduler.name, environ))
+    looked_for = ", ".join(f"{each.name} ({' with '.join(each.signs)})" for each in _SCHEDULERS)
+    raise UsageError(
+        f"--nnodes auto found no scheduler. It looked for {looked_for}. "
+        f"In a container, pass the scheduler's variables in; elsewhere, {_BY_HAND}."
+    )
+
+
+def job_id(environ: Mapping[str, str]) -> str:
+    """The scheduler's id of this job where all nodes of the launch have the same one, or ""."""
+    scheduler = _find(environ)
+    if scheduler is None or not scheduler.job_id:
+        return ""
+    if scheduler.name == "Slurm" and _may_span_slurm_jobs(environ):
+        return ""
+    return environ.get(scheduler.job_id, "").strip()
+
+
+def _may_span_slurm_jobs(environ: Mapping[str, str]) -> bool:
+    """People join one-node jobs or array tasks into a launch, and a heterogeneous job has an id a part."""
+    one_node = re.fullmatch(r"[^,\[]+", environ.get("SLURM_JOB_NODELIST", ""))
+    return bool(one_node or environ.get("SLURM_HET_SIZE"))

@@ -1,0 +1,47 @@
+"""A flag beats a variable, which beats a profile, which beats the profiles that it extends."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from safe_torchrun.profiles.detection import Machine
+from safe_torchrun.profiles.options import OPTIONS
+from safe_torchrun.profiles.profile_file import ProfileFile
+from safe_torchrun.profiles.selection import DETECTED, select
+from safe_torchrun.records.fallbacks import FALLBACKS
+from safe_torchrun.records.options import Options, Profile
+
+
+def configure(flags: Mapping[str, str], environ: Mapping[str, str]) -> tuple[Options, Profile]:
+    given = _given_options(flags, environ)
+    from_profiles, profile = merge(select(given.get("profile", DETECTED), Machine(environ)))
+    values: dict[str, Any] = from_profiles | given
+    return Options(**{OPTIONS[name].field: value for name, value in values.items()}), profile
+
+
+def _given_options(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, Any]:
+    given = {}
+    for name, option in OPTIONS.items():
+        if name in flags:
+            given[name] = option.parse(flags[name], option.flag)
+        elif environ.get(option.variable, "").strip():
+            given[name] = option.parse(environ[option.variable], option.variable)
+    return given
+
+
+def merge(files: Sequence[ProfileFile]) -> tuple[dict[str, object], Profile]:
+    """The options that `files` set, by name, and the rest as one profile. Later files win."""
+    options: dict[str, object] = {}
+    variables: dict[str, str] = {}
+    networks: tuple[str, ...] = ()
+    every_fallback = allowed = frozenset(FALLBACKS)
+    for file in files:
+        options.update(file.options)
+        variables.update(file.variables)
+        networks = file.networks + networks
+        allowed = (allowed if file.fallbacks is None else file.fallbacks) - file.skip_fallbacks
+    return options, Profile(
+        names=tuple(file.name for file in files),
+        variables=variables,
+        networks=tuple(dict.fromkeys(networks)),
+        fallbacks=None if allowed == every_fallback else allowed,
+    )

@@ -1,0 +1,166 @@
+"""The profile format: one file, checked and read."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from safe_torchrun.profiles.detection import Rule
+from safe_torchrun.profiles.document import Entry, read_document
+from safe_torchrun.profiles.options import OPTIONS, TRUTH, VARIABLE_PREFIX, hyphenated
+from safe_torchrun.profiles.spelling import suggest
+from safe_torchrun.records.fallbacks import FALLBACKS
+
+VERSION = 1
+
+_KEYS = (
+    "version",
+    "description",
+    "extends",
+    "detect",
+    "options",
+    "variables",
+    "networks",
+    "fallbacks",
+    "skip-fallbacks",
+    "notes",
+    "sources",
+)
+
+
+class ProfileFile(NamedTuple):
+    name: str
+    path: Path
+    description: str
+    extends: tuple[Entry, ...]  # with their lines, for when one cannot be found
+    detect: tuple[Rule, ...]  # any one is enough
+    options: Mapping[str, object]  # by hyphenated name
+    variables: Mapping[str, str]
+    networks: tuple[str, ...]
+    fallbacks: frozenset[str] | None  # None: as inherited
+    skip_fallbacks: frozenset[str]
+    notes: tuple[str, ...]
+    sources: tuple[str, ...]
+
+
+def read_profile(path: Path, *, shipped: bool = False) -> ProfileFile:
+    document = read_document(path, shipped=shipped)
+    version = document.mapping().get("version")
+    if version:  # before the keys: a newer format has some that we would call misspelt
+        _check_version(version)
+    fields = document.fields(_KEYS)
+    if not version:
+        document.reject(f"a profile needs the line `version: {VERSION}`")
+
+    def items(key: str) -> list[Entry]:
+        return fields[key].items() if key in fields else []
+
+    return ProfileFile(
+        name=path.stem if shipped else str(path),
+        path=path,
+        description=" ".join(item.text().strip() for item in items("description")),
+        extends=tuple(items("extends")),
+        detect=tuple(map(_rule, items("detect"))),
+        options=_options(fields["options"]) if "options" in fields else {},
+        variables=_variables(fields["variables"]) if "variables" in fields else {},
+        networks=tuple(_network(word, item) for item in items("networks") for word in _words(item)),
+        fallbacks=_allowed_fallbacks(fields["fallbacks"]) if "fallbacks" in fields else None,
+        skip_fallbacks=_fallbacks(items("skip-fallbacks")),
+        notes=tuple(item.text().strip() for item in items("notes")),
+        sources=tuple(item.text().strip() for item in items("sources")),
+    )
+
+
+def _check_version(entry: Entry) -> None:
+    number = re.fullmatch(r"([0-9]{1,9})(\.0)?", entry.text())
+    if not number or int(number[1]) < 1:
+        entry.reject(f"version is the profile format's, and must be {VERSION}, not {entry.text()!r}")
+    if int(number[1]) > VERSION:
+        entry.reject(
+            f"this profile has format {number[1]}, and this safe-torchrun reads only format {VERSION}: "
+            "upgrade it (pip install --upgrade safe-torchrun)"
+        )
+
+
+def _words(entry: Entry) -> list[str]:
+    """`a, b` without brackets is one string to YAML, and a list to whoever wrote it."""
+    return [word.strip() for word in entry.text().split(",") if word.strip()]
+
+
+def _rule(entry: Entry) -> Rule:
+    fields = entry.fields(Rule._fields)
+    files = (
+        {name: file.text() for name, file in fields.pop("files").mapping().items()}
+        if "files" in fields
+        else {}
+    )
+    texts = {key: fields[key].text() if key in fields else "" for key in Rule._fields if key != "files"}
+    if not any(texts.values()):
+        entry.reject("a detect rule needs a platform, a variable or a path")
+    if files and not texts["path"]:
+        entry.reject("files needs a path, the directory that holds them")
+    return Rule(files=files, **texts)
+
+
+def _options(section: Entry) -> dict[str, object]:
+    options = {}
+    for name, entry in section.fields(OPTIONS).items():
+        if name == "profile":
+            entry.reject("a profile cannot choose the profile: use `extends` to build on another")
+        text = ",".join(entry.texts()) if name == "keep" else entry.text()
+        options[name] = OPTIONS[name].parse(text, entry.origin)
+    return options
+
+
+def _variables(section: Entry) -> dict[str, str]:
+    variables = {}
+    for name, entry in section.mapping().items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            entry.reject(f"{name!r} cannot be a variable's name")
+        if name.startswith(VARIABLE_PREFIX):
+            entry.reject(f"{name} would come too late: our own settings go under `options`")
+        variables[name] = _variable_value(name, entry)
+    return variables
+
+
+def _variable_value(name: str, entry: Entry) -> str:
+    text = entry.text()
+    word = text.lower()
+    # NCCL reads "true" as 0, so it never gets the word. Elsewhere quotes keep it, and on and off
+    # stay words: OFF is a level of TORCH_DISTRIBUTED_DEBUG.
+    if word in TRUTH and (name.startswith("NCCL_") or not (entry.is_quoted or word in ("on", "off"))):
+        return str(int(TRUTH[word]))
+    return text
+
+
+def _network(text: str, entry: Entry) -> str:
+    if text.startswith(("^", "=")):
+        entry.reject(f"networks takes subnets and globs such as bond*, not NCCL's filter {text!r}")
+    if "/" not in text and not re.fullmatch(r"[0-9]+\.[0-9.*]+|[0-9a-fA-F:]*::[0-9a-fA-F:]*", text):
+        return text
+    import ipaddress  # no shipped profile needs it
+
+    try:
+        if "/" in text:
+            return str(ipaddress.ip_network(text, strict=False))
+    except ValueError:
+        pass
+    entry.reject(f"{text!r} is not a subnet: write it like 10.0.0.0/24")
+
+
+def _allowed_fallbacks(entry: Entry) -> frozenset[str]:
+    if entry.is_empty:  # it could mean either
+        entry.reject("fallbacks has no value: write all, none or a list")
+    if entry.texts() == ("all",):
+        return frozenset(FALLBACKS)
+    return frozenset() if entry.texts() == ("none",) else _fallbacks(entry.items())
+
+
+def _fallbacks(items: list[Entry]) -> frozenset[str]:
+    names = set()
+    for item in items:
+        for word in _words(item):
+            if hyphenated(word) not in FALLBACKS:
+                item.reject(f"unknown fallback {word!r}. {suggest(word, FALLBACKS)}")
+            names.add(hyphenated(word))
+    return frozenset(names)
