@@ -1,0 +1,25 @@
+"""Every failure that we know by sight: one table, kept in a module for each subject."""
+
+from safe_torchrun.diagnose.signature import Signature
+from safe_torchrun.diagnose.signatures import benign, echoes, gpus, job, network, rdma, rendezvous, software
+
+__all__ = ["CATALOGUE", "Signature", "lookup"]
+
+# Where a line fits several signatures of one weight, the first of them wins.
+CATALOGUE: tuple[Signature, ...] = (
+    *software.SIGNATURES,
+    *gpus.SIGNATURES,
+    *rdma.SIGNATURES,
+    *network.SIGNATURES,
+    *rendezvous.SIGNATURES,
+    *job.SIGNATURES,
+    *echoes.SIGNATURES,
+    *benign.SIGNATURES,
+)
+
+_BY_NAME = {signature.name: signature for signature in CATALOGUE}
+
+
+def lookup(name: str) -> Signature:
+    """The signature of that name. A node with a newer release may send names that we lack."""
+    return _BY_NAME.get(name) or _BY_NAME["unknown"]

@@ -1,0 +1,75 @@
+"""What the streams of one launch have shown so far, in constant space."""
+
+import threading
+from collections.abc import Callable
+
+from safe_torchrun.diagnose.catalogue import lookup
+from safe_torchrun.diagnose.signature import Weight
+from safe_torchrun.records.finding import Finding
+
+MAX_FINDINGS = 16
+
+# After this many logged steps, an error was not fatal. A few prove nothing: other ranks run on for a
+# moment, and progress bars are redrawn on the way out.
+STEPS_TO_OUTLIVE = 50
+
+
+class Ledger:
+    """One finding for each signature. Safe to share between threads; callbacks run outside the lock."""
+
+    def __init__(
+        self, on_step: Callable[[], None] | None = None, on_finding: Callable[[Finding], None] | None = None
+    ) -> None:
+        self.trained = False
+        self.wants_steps = True  # until the first, and again while a finding could be outlived
+        self.clues: set[str] = set()  # the benign signatures seen
+        self.first_error: str | None = None  # of those that no signature fits
+        self._on_step = on_step
+        self._on_finding = on_finding
+        self._lock = threading.Lock()
+        self._findings: dict[str, Finding] = {}
+        self._fatal_rank: str | None = None  # set once the script's exception is known to have been fatal
+        self._steps = 0  # since the last finding
+
+    def findings(self) -> tuple[Finding, ...]:
+        with self._lock:
+            return tuple(self._findings.values())
+
+    def add(self, finding: Finding, fatal_rank: str | None = None) -> None:
+        """Record a finding. `fatal_rank` names the rank whose exception is known to be uncaught."""
+        name = finding.signature
+        with self._lock:
+            self._steps = 0
+            self.wants_steps = True
+            if name == "script-exception":
+                # The last exception is the one that ended the job, until one is known to have done so.
+                if self._fatal_rank not in (None, fatal_rank):
+                    return
+                self._fatal_rank = fatal_rank
+            elif name in self._findings:
+                return
+            elif lookup(name).weight is Weight.EXIT and "script-exception" in self._findings:
+                self._fatal_rank = ""
+            if self._findings.get(name) == finding:
+                return
+            self._findings.pop(name, None)
+            self._findings[name] = finding
+            if len(self._findings) > MAX_FINDINGS:
+                lightest = min(reversed(self._findings), key=lambda held: lookup(held).weight)
+                del self._findings[lightest]
+                if lightest == name:
+                    return
+        if self._on_finding:
+            self._on_finding(finding)
+
+    def step(self) -> None:
+        with self._lock:
+            first, self.trained = not self.trained, True
+            self._steps += 1
+            if self._steps == STEPS_TO_OUTLIVE and self._findings:
+                worst = max(reversed(self._findings.values()), key=lambda held: lookup(held.signature).weight)
+                self._findings = {"outlived-error": Finding("outlived-error", worst.line)}
+                self._fatal_rank = None
+            self.wants_steps = bool(self._findings) and self._steps < STEPS_TO_OUTLIVE
+        if first and self._on_step:
+            self._on_step()

@@ -1,0 +1,60 @@
+"""One row of the catalogue."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+from safe_torchrun.records.fallbacks import FALLBACKS
+
+Area = Literal[
+    "network", "port", "ranks", "gpus", "rdma", "shm", "gpu-link", "versions", "platform", "job", "unknown"
+]
+Role = Literal["cause", "echo", "benign"]
+
+
+class Weight(IntEnum):
+    """How well a line explains a failure. The heaviest finding is the root cause."""
+
+    BENIGN = 0  # healthy jobs print it too
+    STOPPED = 1  # a launcher or wrapper reporting that it was stopped, or that its child ended
+    EXIT = 2  # a worker ended, and this line does not say why
+    SURVIVED = 3  # an error, but the job carried on
+    ECHO = 4  # a peer went away
+    VAGUE = 5  # names a library, not a fault
+    STALL = 6  # someone waited in vain
+    LIKELY = 7  # a fault, though a failure elsewhere can look the same
+    SETUP = 8  # the network or a transport did not come up
+    PRECISE = 9  # the same, and the line also says why
+    CRASH = 10  # a process died, which breaks its peers' transports in every way
+    EXCEPTION = 11
+    CERTAIN = 12  # fatal whatever else happened; scripts often raise something else on the way out
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A kind of fault, and every way in which it is spelt.
+
+    A spelling is text that the line contains, with `*` for the parts that vary. Case, spaces and
+    quotes are ignored. Its longest word must be a whole word of the line, since it is looked up by it.
+    """
+
+    name: str
+    area: Area
+    weight: Weight
+    spellings: tuple[str, ...]
+    cause: str
+    fix: str
+    remedies: tuple[str, ...] = ()  # names in FALLBACKS, in the order to try
+    unless: tuple[str, ...] = ()  # spellings that rule this signature out
+    after: str | None = None  # counts only once that benign signature has been seen
+
+    @property
+    def role(self) -> Role:
+        if self.weight is Weight.BENIGN:
+            return "benign"
+        return "echo" if self.weight in (Weight.STOPPED, Weight.ECHO) else "cause"
+
+    @property
+    def fallback(self) -> bool:
+        """Whether another transport is the remedy."""
+        return any(FALLBACKS[remedy].transport for remedy in self.remedies)

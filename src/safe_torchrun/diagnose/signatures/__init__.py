@@ -1,0 +1,1 @@
+"""The rows of the catalogue. After a change, run scripts/write_error_docs.py."""

@@ -1,0 +1,86 @@
+"""Lines that look alarming, but that healthy jobs print too."""
+
+from safe_torchrun.diagnose.signature import Signature, Weight
+
+SIGNATURES = (
+    Signature(
+        "bridge-address",
+        "unknown",
+        Weight.BENIGN,
+        ("Bootstrap : Using*:172.17.",),
+        cause="NCCL uses an address on Docker's default bridge, which works within one host.",
+        fix="Between hosts, run the containers with --network host.",
+    ),
+    Signature(
+        "ipv6-off",
+        "unknown",
+        Weight.BENIGN,
+        (
+            "socket cannot be initialized*Address family not supported",
+            "client socket has failed to connect*not valid in its context",
+            "client socket has failed to connect*system error: 10049",
+            "client socket has failed to connect*Cannot assign requested address",
+        ),
+        cause="torch tried one of the master's addresses, usually IPv6, and went on to the next.",
+        fix="Nothing needs doing.",
+    ),
+    Signature(
+        "no-rdma",
+        "unknown",
+        Weight.BENIGN,
+        (
+            "Failed to open libibverbs",
+            "NET/IB : No device found",
+            "lib wrapper not initialized",
+            "NET/IB : Unable to open device",
+            "NET/IB : Unable to query",
+            "dlvsym failed on",
+            "Failed to initialize NET plugin",
+            "aws-ofi-nccl initialization failed",
+            "No plugin found",
+        ),
+        cause="NCCL did without an RDMA device or a plugin, and chose another transport.",
+        fix="Nothing needs doing, unless this node should have RDMA or the other nodes use it.",
+    ),
+    Signature(
+        "nccl-notice",
+        "unknown",
+        Weight.BENIGN,
+        (
+            "rma_socket requires GDRCopy",
+            "Got async event",
+            "Got non-fatal async event",
+            "GID table changed",
+            "Could not find real path of",
+            "wrong magic",
+            "Cannot initialize CollNet",
+            "Could not find a path for pattern",
+            "Failed to find CUDA library",
+            "[Rem Allocator] Allocation failed",
+            "RAS failed to establish",
+        ),
+        cause="NCCL noted something and carried on.",
+        fix="Nothing needs doing. If the job failed, the cause is in another line.",
+    ),
+    Signature(
+        "gloo-on-loopback",
+        "network",
+        Weight.BENIGN,
+        ("Unable to resolve hostname to a (local) address",),
+        cause="Gloo fell back to the loopback address, which works within one node.",
+        fix="Between nodes, set GLOO_SOCKET_IFNAME.",
+    ),
+    Signature(
+        "torch-notice",
+        "unknown",
+        Weight.BENIGN,
+        (
+            "destroy_process_group() was not called",
+            "Redirects are currently not supported",
+            "hostname of the client socket cannot be retrieved",
+            "process group has NOT been destroyed",
+        ),
+        cause="torch noted something and carried on.",
+        fix="Nothing needs doing. If the job failed, the cause is in another line.",
+    ),
+)

@@ -1,0 +1,123 @@
+"""What the installed software cannot do: builds, drivers and versions."""
+
+from safe_torchrun.diagnose.signature import Signature, Weight
+
+SIGNATURES = (
+    Signature(
+        "no-nccl",
+        "platform",
+        Weight.CERTAIN,
+        (
+            "doesn't have NCCL built in",
+            "does not have NCCL built in",
+            "PyTorch is not compiled with NCCL support*Error",
+        ),
+        cause="This build of torch has no NCCL. Windows, macOS and CPU builds never do.",
+        fix='Use the Gloo backend (init_process_group("gloo"), or --ddp_backend gloo), or a CUDA build of '
+        "torch on Linux or WSL2.",
+    ),
+    Signature(
+        "no-libuv",
+        "platform",
+        Weight.CERTAIN,
+        ("use_libuv was requested", "without libuv support"),
+        cause="torch's store defaults to libuv from 2.4, and this build lacks it, as the Windows wheels do.",
+        fix="Set USE_LIBUV=0 for stores that the script creates. torchrun's own store ignores that "
+        "variable: launch with safe-torchrun, or use torch 2.3.",
+    ),
+    Signature(
+        "no-backend",
+        "platform",
+        Weight.CERTAIN,
+        (
+            "Distributed package doesn't have*built in",
+            "unsupported gloo device",
+            "Torch not compiled with CUDA enabled",
+            "No rendezvous handler for",
+            "torch.distributed*has no attribute init_process_group",
+            "torch._C*has no attribute _cuda_setDevice",
+            "No module named torch._C._distributed_c10d",
+            "module signal has no attribute SIGKILL",
+        ),
+        cause="This build of torch, on this operating system, lacks the backend or device that the job asks "
+        "for.",
+        fix="Install a build of torch that has it, or choose a backend that this one has. On Windows, "
+        'torch 2.7.1 is reported to work where 2.8 says "unsupported gloo device".',
+    ),
+    Signature(
+        "driver-too-old",
+        "versions",
+        Weight.CERTAIN,
+        (
+            "driver version is insufficient",
+            "NVIDIA driver on your system is too old",
+            "cudaErrorInsufficientDriver",
+            "forward compatibility was attempted on non supported HW",
+            "PTX was compiled with an unsupported toolchain",
+            "API call is not supported in the installed CUDA driver",
+        ),
+        cause="The NVIDIA driver is older than the CUDA release that torch or NCCL was built for.",
+        fix="Update the driver, or install a build of torch for a CUDA release no newer than the one that "
+        "nvidia-smi shows.",
+    ),
+    Signature(
+        "driver-mismatch",
+        "versions",
+        Weight.CERTAIN,
+        (
+            "Driver/library version mismatch",
+            "unsupported display driver / cuda driver combination",
+            "CUDA driver is a stub library",
+        ),
+        cause="The NVIDIA libraries that were loaded do not belong to the running kernel module.",
+        fix="Reboot if the driver was just updated. Otherwise take CUDA's stubs and compat folders off "
+        "LD_LIBRARY_PATH.",
+    ),
+    Signature(
+        "gpu-not-in-build",
+        "versions",
+        Weight.CERTAIN,
+        (
+            "no kernel image is available",
+            "invalid device function",
+            "hipErrorNoBinaryForGpu",
+            "Cuda failure*named symbol not found",
+        ),
+        cause="torch, NCCL or an extension was built without code for this model of GPU.",
+        fix="Install builds that list this GPU's architecture (see torch.cuda.get_arch_list()).",
+    ),
+    Signature(
+        "nccl-versions-differ",
+        "versions",
+        Weight.CERTAIN,
+        ("Mismatched NCCL version", "NCCL version mismatch", "Mismatched RCCL version"),
+        cause="The nodes run different versions of NCCL.",
+        fix="Install the same torch and NCCL on every node. Compare torch.cuda.nccl.version(), not the "
+        "system's package.",
+    ),
+    Signature(
+        "nccl-library",
+        "versions",
+        Weight.CERTAIN,
+        (
+            "undefined symbol*nccl",
+            "libnccl.so*cannot open shared object file",
+            "librccl.so*cannot open shared object file",
+        ),
+        cause="The NCCL library that torch was built for is missing, or another one is found first.",
+        fix="Reinstall the nvidia-nccl package that this torch requires, and take other copies of libnccl "
+        "off LD_LIBRARY_PATH and LD_PRELOAD.",
+        unless=("plugin", "libnccl-net"),
+    ),
+    # A peer that speaks another version of the bootstrap protocol sends structures of another size.
+    Signature(
+        "bootstrap-garbled",
+        "versions",
+        Weight.PRECISE,
+        ("Message truncated : received*bytes instead of",),
+        cause="NCCL's start-up messages have the wrong size, which nearly always means different NCCL "
+        "versions on the nodes.",
+        fix="Install the same torch and NCCL on every node. If they already agree, compare the nodes' "
+        "NCCL_ variables.",
+    ),
+)

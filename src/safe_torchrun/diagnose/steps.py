@@ -1,0 +1,38 @@
+"""Whether a line reports a training step, which ends start-up and with it the time for relaunches."""
+
+import re
+from functools import cache
+
+_NUMBER = r"(?:-?\d*\.?\d+|nan\b|inf\b)"
+_COUNTER = r"(?<![\w.-])(?:global[_ ]?|train(?:ing)?[_/ ]|num_(?=updates))?(?:step|iter|iteration|updates)"
+_FORMS = (
+    # A loss with a value: {'loss': 0.3}, train/loss=0.3, lm loss: 3.1E+00. Not loss_scale=0 or --loss 1.
+    r"(?<![\w-])(?:(?:train|training|total|avg|mean|lm|step|running)_?)?loss['\"]?\s*[:=]?\s*['\"]?"
+    r"(?:tensor\()?(?:-?\d*\.\d+|nan\b|inf\b)",
+    # A count beside any kind of loss.
+    rf"(?:{_COUNTER}|\bepoch|\bbatch)['\"]?[\s:=\[(#]*\d.{{0,200}}?loss['\"]?[\s:=]+{_NUMBER}",
+    # A count out of a total, or a count alone on its line.
+    rf"{_COUNTER}[\s:=\[(#]*\d+\s*(?:/|of)\s*\d",
+    rf"(?:^|[\]:|-] ?)\s*(?:rank ?\d+\W{{1,3}})?{_COUNTER}[\s:=#]*\d+(?:\s*$|\s*[:|]| done\b)",
+    r"\bglobal[_ ]step['\"]?[\s:=]*[1-9]",
+    r"\bepoch[\s:]*\[\d+(?:/\d+)?\]\s*\[\s*\d+/\s*\d+\]",
+    # A progress bar that has moved and is labelled as training.
+    r"(?:^|[\]:] ?)\s*(?:epoch|train(?:ing)?|steps?)(?: epoch)?[\s\d/:\[\]]*%\|[^|]*\|\s*[1-9]",
+)
+# Lines about settings, checkpoints and data name steps and losses too.
+_NOT_TRAINING = (
+    r"namespace\(|arguments\(|config|resum|continuing|loading|loaded|nccl info|\.{5}|^\s*step \d+/\d+ : "
+)
+
+
+def is_step(line: str) -> bool:
+    lowered = line[:1000].lower()
+    if not any(word in lowered for word in ("loss", "step", "iter", "epoch", "train", "updates")):
+        return False
+    step, not_training = _patterns()
+    return bool(step.search(lowered)) and not not_training.search(lowered)
+
+
+@cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    return re.compile("|".join(_FORMS)), re.compile(_NOT_TRAINING)

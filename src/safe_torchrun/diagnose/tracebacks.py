@@ -1,0 +1,110 @@
+"""Following Python tracebacks through output that several ranks share."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+HEADER = "Traceback (most recent call last)"
+
+# What launchers, schedulers and loggers put before a line. Each takes one space, so indentation survives.
+_PREFIX = r"""(?x)(?:(?:
+      \[[^\]]{0,100}\]:?                                # [rank1]:  [default0]:  [core.py:866]
+    | \([^)]{0,80}pid=[^)]{0,60}\)                      # Ray and vLLM
+    | \ {0,4}\d{1,5}:(?=\ |$)                           # srun --label
+    | \d[\d/:.,TZ+-]{4,40}(?=\ )                        # a date, a time or an address
+    | [a-z][a-z\d_-]{0,62}(?:\.[a-z\d-]{1,62}){0,5}(?<!error)(?<!timeout):(?=\ )  # pdsh
+    | [\w.-]{1,62}\ {1,20}\|(?=\ )                      # docker compose
+    | (?:ERROR|CRITICAL|WARNING|INFO|stderr|stdout\ F|stderr\ F|-|\|)(?=\ )
+    | [EW]\d{4}\ [\d:.]{8,20}\ \d{1,20}\ [^\]\ ]{1,200}\]  # torchrun's logger
+    | <std(?:err|out)>:                                 # mpirun --tag-output
+)\ ?){0,10}"""
+_CLASS = r"((?:[\w<>]{1,80}\.){0,10}(\w{1,80}))(?::(?: |$)|$)"
+_USUAL_CLASS = r"[A-Z]\w*(?:Error|Exception)|Exception|StopIteration|\w*error|timeout"
+_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+_HANDLED = r"Exception ignored|--- Logging error ---|Error in atexit|\bWARN(?:ING)?\b(?!:torch| torch)"
+
+# A traceback is given up after this many lines without a frame; other ranks' lines may come between.
+_PATIENCE = 100
+_MAX_RANKS = 64
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a line is to a traceback."""
+
+    kind: Literal["frame", "exception", "other"]
+    text: str  # without its prefix
+    rank: str = ""  # torch adds one only to an exception that nothing caught
+    handled: bool = False  # printed as a warning
+    chained: bool = False  # raised because of the rank's previous exception
+
+
+@dataclass
+class _Open:
+    handled: bool
+    chained: bool
+    frames: int = 0
+    in_library: bool = False  # the outermost frame, where it was caught, is not the script's
+
+
+class Tracebacks:
+    def __init__(self) -> None:
+        self._open: dict[str, _Open] = {}
+        self._chained: set[str] = set()
+        self._patience = 0
+
+    @property
+    def expecting(self) -> bool:
+        """Whether any line at all could be an exception: classes can have any name."""
+        return self._patience > 0
+
+    def read(self, line: str, previous: str) -> Part:
+        prefix = re.match(_PREFIX, line)
+        start = prefix.end() if prefix else 0
+        text = line[start:].rstrip()
+        labels = re.findall(r"\[(?:rank|default)\d+\]", line[:start])
+        rank = labels[-1] if labels else ""
+        self._patience = max(self._patience - 1, 0)
+        if not self._patience or len(self._open) + len(self._chained) > _MAX_RANKS:
+            self._open.clear()
+            self._chained.clear()
+
+        if text.startswith(_CHAINED):
+            self._chained.add(rank)
+            self._patience = _PATIENCE
+            return Part("frame", text)
+        if HEADER in text:
+            handled = "rank" not in rank and "NCCL" not in previous
+            handled = handled and bool(re.search(_HANDLED, f"{previous[:200]} {line[:200]}"))
+            self._open[rank] = _Open(handled, rank in self._chained)
+            self._chained.discard(rank)
+            self._patience = _PATIENCE
+            return Part("frame", text)
+
+        traceback = self._open.get(rank)
+        if text.lstrip().startswith('File "'):
+            if traceback:
+                if not traceback.frames:
+                    traceback.in_library = "-packages" in text
+                traceback.frames += 1
+                self._patience = _PATIENCE
+            return Part("frame", text)
+
+        named = re.match(_CLASS, text.lstrip())
+        usual = named and re.fullmatch(_USUAL_CLASS, named[2]) and (named[2][0].isupper() or "." in named[1])
+        if not usual and traceback and text.startswith("  "):
+            return Part("frame", text)
+        # Any other name needs a traceback to vouch for it, or "Epoch: 3" would be an exception.
+        vouched = named and traceback and traceback.frames and re.match(r"_?[A-Z]+[a-z]", named[2])
+        if not usual and not (vouched and "%|" not in text):
+            return Part("other", text)
+
+        text = text.lstrip()
+        if traceback is None:
+            return Part("exception", text, rank)
+        del self._open[rank]
+        if not self._open:
+            self._patience = 0
+        optional_import = traceback.in_library and text.startswith(("ImportError", "ModuleNotFoundError"))
+        handled = traceback.handled or (optional_import and "rank" not in rank)
+        return Part("exception", text, rank, handled, traceback.chained)
