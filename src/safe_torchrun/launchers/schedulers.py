@@ -1,5 +1,6 @@
 """`--nnodes auto`: this node's place in the job, from the variables that a scheduler sets."""
 
+import fnmatch
 import json
 import re
 import zlib
@@ -7,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
-from safe_torchrun.launchers import hostlist
+from safe_torchrun.launchers.hostlist import first_and_count
 from safe_torchrun.records.errors import UsageError
 
 _TORCHRUN_PORT = 29500
@@ -94,13 +95,13 @@ def _slurm(env: _Variables) -> Allocation:
 
     check_one_task_per_node(env.environ)
     try:
-        hosts = hostlist.expand(env.text("SLURM_STEP_NODELIST"))
+        master, nnodes = first_and_count(env.text("SLURM_STEP_NODELIST"))
     except ValueError as problem:
         env.reject("SLURM_STEP_NODELIST", f"is not a host list: {problem}")
-    if env.get("SLURM_STEP_NUM_NODES") and env.number("SLURM_STEP_NUM_NODES") != len(hosts):
-        env.reject("SLURM_STEP_NUM_NODES", f"disagrees with SLURM_STEP_NODELIST, which names {len(hosts)}")
+    if env.get("SLURM_STEP_NUM_NODES") and env.number("SLURM_STEP_NUM_NODES") != nnodes:
+        env.reject("SLURM_STEP_NUM_NODES", f"disagrees with SLURM_STEP_NODELIST, which names {nnodes}")
     port = env.port(_port_of(job, env.number("SLURM_STEP_ID")))
-    return env.allocation(len(hosts), env.rank("SLURM_NODEID", len(hosts)), hosts[0], port)
+    return env.allocation(nnodes, env.rank("SLURM_NODEID", nnodes), master, port)
 
 
 def _in_srun(env: _Variables) -> bool:
@@ -173,7 +174,7 @@ def _volcano(env: _Variables) -> Allocation:
     if env.get("WORLD_SIZE") and env.get("RANK"):  # its pytorch plugin
         return _one_rank_per_pod(env)
     # Its svc plugin lists each task's pods. Every pod puts the tasks in the same order, master first.
-    lists = [name for name in env.environ if re.fullmatch(r"VC_\w+_HOSTS", name) and env.get(name)]
+    lists = [name for name in fnmatch.filter(env.environ, "VC_*_HOSTS") if env.get(name)]
     lists.sort(key=lambda name: (name != "VC_MASTER_HOSTS", name))
     hosts = [host.strip() for name in lists for host in env.get(name).split(",")]
     if not hosts:
@@ -193,7 +194,7 @@ def _volcano(env: _Variables) -> Allocation:
 
 class _Scheduler(NamedTuple):
     name: str
-    signs: Mapping[str, str]  # variable -> regular expression; all must match
+    signs: Mapping[str, str]  # a variable, or a glob of them -> a regular expression; all must match
     read: Callable[[_Variables], Allocation]
     job_id: str = ""  # the variable that holds it
 
@@ -205,17 +206,24 @@ _SCHEDULERS = (
     _Scheduler("SkyPilot", {"SKYPILOT_NODE_RANK": _SET}, _skypilot, "SKYPILOT_TASK_ID"),
     _Scheduler("Slurm", {"SLURM_JOB_ID": _SET}, _slurm, "SLURM_JOB_ID"),
     _Scheduler("SageMaker", {"SM_HOSTS": _SET}, _sagemaker, "TRAINING_JOB_NAME"),
-    # PET_NNODES=auto is the user's own way to write --nnodes auto.
+    # PET_NNODES=auto is the user's own way to write --nnodes auto. If it replaced Kubeflow's count,
+    # the second row stops us from taking WORLD_SIZE, which there counts processes.
     _Scheduler("Kubeflow", {"PET_NNODES": r"(?i)(?!auto$).+"}, _kubeflow),
+    _Scheduler("Kubeflow", {"PET_NODE_RANK": _SET, "PET_MASTER_ADDR": _SET}, _kubeflow),
     _Scheduler("PAI-DLC", {"MASTER_ADDR": r"dlc.*-master-0(\..*)?"}, _one_rank_per_pod),
     _Scheduler("Volcano", {"VC_TASK_INDEX": _SET}, _volcano),
+    _Scheduler("Volcano", {"VC_*_HOSTS": _SET}, _volcano),
     _Scheduler("Kubernetes", {"KUBERNETES_SERVICE_HOST": _SET, "WORLD_SIZE": _SET}, _one_rank_per_pod),
 )
 
 
 def _find(environ: Mapping[str, str]) -> _Scheduler | None:
+    def shows(names: str, value: str) -> bool:
+        found = fnmatch.filter(environ, names) if "*" in names else [names]
+        return any(re.fullmatch(value, environ.get(name, "").strip()) for name in found)
+
     for scheduler in _SCHEDULERS:
-        if all(re.fullmatch(sign, environ.get(name, "").strip()) for name, sign in scheduler.signs.items()):
+        if all(shows(names, value) for names, value in scheduler.signs.items()):
             return scheduler
     return None
 
@@ -223,7 +231,10 @@ def _find(environ: Mapping[str, str]) -> _Scheduler | None:
 def allocation(environ: Mapping[str, str]) -> Allocation:
     if scheduler := _find(environ):
         return scheduler.read(_Variables(scheduler.name, environ))
-    looked_for = ", ".join(f"{each.name} ({' with '.join(each.signs)})" for each in _SCHEDULERS)
+    signs: dict[str, list[str]] = {}
+    for scheduler in _SCHEDULERS:
+        signs.setdefault(scheduler.name, []).append(" with ".join(scheduler.signs))
+    looked_for = ", ".join(f"{name} ({' or '.join(ways)})" for name, ways in signs.items())
     raise UsageError(
         f"--nnodes auto found no scheduler. It looked for {looked_for}. "
         f"In a container, pass the scheduler's variables in; elsewhere, {_BY_HAND}."

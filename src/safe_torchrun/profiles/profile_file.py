@@ -138,14 +138,14 @@ def _network(text: str, entry: Entry) -> str:
         entry.reject(f"networks takes subnets and globs such as bond*, not NCCL's filter {text!r}")
     if "/" not in text and not re.fullmatch(r"[0-9]+\.[0-9.*]+|[0-9a-fA-F:]*::[0-9a-fA-F:]*", text):
         return text
+    if "/" not in text:  # as a glob it would match no interface, and say nothing
+        entry.reject(f"{text!r} has no prefix length: write a subnet like 10.0.0.0/24")
     import ipaddress  # no shipped profile needs it
 
     try:
-        if "/" in text:
-            return str(ipaddress.ip_network(text, strict=False))
+        return str(ipaddress.ip_network(text, strict=False))
     except ValueError:
-        pass
-    entry.reject(f"{text!r} is not a subnet: write it like 10.0.0.0/24")
+        entry.reject(f"{text!r} is not a subnet: write it like 10.0.0.0/24")
 
 
 def _allowed_fallbacks(entry: Entry) -> frozenset[str]:

@@ -1,0 +1,70 @@
+"""Asks the vendors' libraries, and prints one JSON object a line.
+
+This runs as a script in a child, because a stuck driver blocks forever and a broken library can
+crash. NVML comes last so that the other answers survive it.
+"""
+
+import ctypes
+import json
+import os
+import sys
+from typing import Any
+
+
+def load(*names: str) -> ctypes.CDLL | None:
+    for name in names:
+        try:
+            return ctypes.CDLL(name)
+        except OSError:
+            continue
+    return None
+
+
+def nccl_version(path: str) -> list[int]:
+    library, code = load(path) if path else None, ctypes.c_int()
+    if library is None or library.ncclGetVersion(ctypes.byref(code)):
+        return []
+    return [code.value // 10000, code.value // 100 % 100, code.value % 100]
+
+
+def nvidia() -> dict[str, Any]:
+    if sys.platform != "win32" and load("libnvidia-ml.so.1") is None:
+        return {"names": []}
+    import pynvml
+
+    def ask(function: str, *arguments: object, otherwise: Any = "") -> Any:
+        try:
+            answer = getattr(pynvml, function)(*arguments)
+        except pynvml.NVMLError:
+            return otherwise
+        return answer.decode() if isinstance(answer, bytes) else answer
+
+    try:
+        pynvml.nvmlInit()
+        gpus = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return {"names": []}
+    except pynvml.NVMLError as error:
+        return {"problem": f"NVML says: {error}"}
+    return {
+        "names": [ask("nvmlDeviceGetName", gpu) for gpu in gpus],
+        "uuids": [ask("nvmlDeviceGetUUID", gpu) for gpu in gpus],
+        "mig": any(ask("nvmlDeviceGetMigMode", gpu, otherwise=[0])[0] for gpu in gpus),
+        "nvlink": all(
+            any(ask("nvmlDeviceGetNvLinkState", gpu, link) for link in range(pynvml.NVML_NVLINK_MAX_LINKS))
+            for gpu in gpus
+        ),
+        "driver": ask("nvmlSystemGetDriverVersion"),
+        "cuda": ask("nvmlSystemGetCudaDriverVersion", otherwise=0),
+    }
+
+
+def main(libnccl: str, libibverbs: str) -> None:
+    verbs = load(*filter(None, [libibverbs, "libibverbs.so", "libibverbs.so.1"]))
+    print(json.dumps({"verbs": verbs is not None, "nccl": nccl_version(libnccl)}), flush=True)
+    print(json.dumps(nvidia()), flush=True)
+    os._exit(0)  # unloading a driver takes time, and nobody is waiting for it
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,103 @@
+"""All the facts about this machine, gathered side by side."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from safe_torchrun.host import libraries, nics
+from safe_torchrun.host.files import read
+from safe_torchrun.host.gpus import find_gpus
+from safe_torchrun.host.rdma import list_rdma_ports
+from safe_torchrun.host.settings import read_settings
+from safe_torchrun.records.host import Host
+from safe_torchrun.records.job import Job
+
+# Without persistence mode NVML starts each GPU in turn, about a second apiece.
+DRIVER_TIMEOUT = 12.0
+# A name that takes longer counts as unresolved, which at worst swaps it for a proven address.
+RESOLVER_TIMEOUT = 1.5
+
+
+async def gather_host(job: Job, import_path: Sequence[str], environ: Mapping[str, str]) -> Host:
+    """`import_path` is the sys.path of the launcher's interpreter, which need not be ours."""
+    torch = libraries.read_torch_build(import_path)
+    libnccl = libraries.locate_nccl(torch, import_path, environ)
+    nccl = libraries.packaged_nccl_version(libnccl, import_path)
+    hostname = socket.gethostname()
+    names = list({hostname, job.master_addr, job.local_addr or hostname})
+    drivers, (fqdn, fqdn_ips), resolved = await asyncio.gather(
+        asyncio.to_thread(_ask_drivers, None if nccl else libnccl, environ),
+        _own_full_name(job),
+        asyncio.gather(*(nics.resolve(name, RESOLVER_TIMEOUT) for name in names)),
+    )
+    addresses = {fqdn: fqdn_ips, **dict(zip(names, resolved, strict=True))}
+    nccl = nccl or tuple(drivers.get("nccl", ()))
+    gpus = find_gpus(drivers, environ, job.gpu_ids)
+    settings = read_settings(environ, nccl, amd=gpus.vendor == "amd")
+    plugin = settings["NCCL_NET_PLUGIN"].value if "NCCL_NET_PLUGIN" in settings else ""
+    return Host(
+        hostname=hostname,
+        nics=nics.list_nics(),
+        system=sys.platform,
+        boot_id=read("/proc/sys/kernel/random/boot_id"),
+        namespace=os.path.basename(os.path.realpath("/proc/self/ns/net")),
+        in_container=os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"),
+        fqdn=fqdn,
+        resolved=addresses,
+        route_source=next(filter(None, map(nics.route_source, addresses[job.master_addr])), None),
+        gpus=gpus,
+        rdma_ports=list_rdma_ports(),
+        has_verbs=drivers.get("verbs", True),
+        has_net_plugin=libraries.has_net_plugin(plugin, environ),
+        torch=torch,
+        nccl=nccl,
+        has_accelerate=libraries.find_in(import_path, "accelerate") is not None,
+        settings=settings,
+        shm_free=shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None,
+        memlock=_memlock(),
+    )
+
+
+async def _own_full_name(job: Job) -> tuple[str, tuple[str, ...]]:
+    if job.rendezvous == "static":  # which never uses it, and a reverse look-up can be slow
+        return socket.gethostname(), ()
+    name = await nics.full_name(RESOLVER_TIMEOUT)
+    return name, await nics.resolve(name, RESOLVER_TIMEOUT)
+
+
+def _ask_drivers(libnccl: Path | None, environ: Mapping[str, str]) -> dict[str, Any]:
+    script = Path(__file__).with_name("drivers.py")
+    child = subprocess.Popen(
+        [sys.executable, script, libnccl or "", environ.get("NCCL_IBVERBS_LIB", "")],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=environ,
+    )
+    try:
+        output = child.communicate(timeout=DRIVER_TIMEOUT)[0]
+    except subprocess.TimeoutExpired as stuck:
+        child.kill()  # and no waiting: a process inside a stuck driver may never die
+        output = stuck.output or b""
+    answers: dict[str, Any] = {}
+    for line in output.splitlines():
+        with contextlib.suppress(ValueError, TypeError):  # the libraries print lines of their own
+            answers.update(json.loads(line))
+    return answers
+
+
+def _memlock() -> tuple[int | None, int | None]:
+    if sys.platform == "win32":
+        return None, None
+    import resource
+
+    soft, hard = (None if n == resource.RLIM_INFINITY else n for n in resource.getrlimit(resource.RLIMIT_MEMLOCK))
+    return soft, hard

@@ -1,0 +1,93 @@
+"""Counting the devices that a worker will see."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from safe_torchrun.host.files import entries, read
+from safe_torchrun.records.host import Gpus
+
+
+def find_gpus(
+    nvml: Mapping[str, Any], environ: Mapping[str, str], gpu_ids: str | None, root: Path = Path("/")
+) -> Gpus:
+    """`nvml` is what host/drivers.py found. `gpu_ids` replaces the vendor's own variable."""
+
+    def selection(*variables: str) -> str | None:
+        if gpu_ids is not None:
+            return gpu_ids
+        return next((environ[name] for name in variables if name in environ), None)
+
+    if not nvml.get("names"):
+        if installed := _count_amd(root):
+            # ROCr's list applies first, and HIP's indexes what is left.
+            runtime = environ.get("ROCR_VISIBLE_DEVICES")
+            left = _count_by_index(runtime, installed)
+            chosen = selection("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+            visible = None if left is None else _count_by_index(chosen, left)
+            return Gpus("amd", ("AMD GPU",) * installed, visible, listed=bool(chosen or runtime))
+        if installed := sum(bool(re.fullmatch(r"davinci\d+", path.name)) for path in entries(root / "dev")):
+            chosen = selection("ASCEND_RT_VISIBLE_DEVICES")
+            return Gpus("ascend", ("Ascend NPU",) * installed, _count_by_index(chosen, installed), bool(chosen))
+    if "names" not in nvml:
+        return Gpus(visible=None, problem=nvml.get("problem", "the NVIDIA driver did not answer"))
+    if not nvml["names"]:
+        return Gpus()
+    chosen = selection("CUDA_VISIBLE_DEVICES")
+    return Gpus(
+        installed=tuple(nvml["names"]),
+        visible=None if nvml["mig"] else count_visible(chosen, nvml["uuids"]),
+        listed=bool(chosen),
+        nvlink=nvml["nvlink"],
+        driver=nvml["driver"],
+        cuda=(nvml["cuda"] // 1000, nvml["cuda"] % 1000 // 10) if nvml["cuda"] else (),
+    )
+
+
+def _count_amd(root: Path) -> int:
+    """KFD lists CPUs too, and inside a container also the GPUs that were not passed in."""
+    count = 0
+    for node in entries(root / "sys/class/kfd/kfd/topology/nodes"):
+        facts = dict(re.findall(r"^(\w+) (\d+)$", read(node / "properties"), re.MULTILINE))
+        render_file = root / f"dev/dri/renderD{facts.get('drm_render_minor')}"
+        count += facts.get("simd_count", "0") != "0" and render_file.exists()
+    return count
+
+
+def count_visible(selection: str | None, uuids: Sequence[str]) -> int | None:
+    """torch's reading of CUDA_VISIBLE_DEVICES: a bad entry ends the list, and a repeated one empties it."""
+    if selection is None or not selection.startswith("GPU-"):
+        return _count_by_index(selection, len(uuids))
+    prefixes: list[str] = []
+    for entry in selection.split(","):
+        if entry in prefixes:
+            return 0
+        if not entry.startswith("GPU-"):
+            break
+        prefixes.append(entry)
+    chosen: list[str] = []
+    for prefix in prefixes:
+        matches = [uuid for uuid in uuids if uuid.startswith(prefix)]
+        if len(matches) != 1:
+            break
+        if matches[0] in chosen:
+            return 0
+        chosen += matches
+    return len(chosen)
+
+
+def _count_by_index(selection: str | None, installed: int) -> int | None:
+    if selection is None:
+        return installed
+    if selection.startswith(("MIG-", "GPU-")):
+        return None
+    indices: list[int] = []
+    for entry in selection.split(","):
+        digits = re.match(r"[+-]?\d+", entry.strip())
+        if digits is None or int(digits[0]) < 0:
+            break
+        if int(digits[0]) in indices:
+            return 0
+        indices.append(int(digits[0]))
+    return next((place for place, index in enumerate(indices) if index >= installed), len(indices))

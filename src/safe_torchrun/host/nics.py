@@ -1,0 +1,118 @@
+"""Network interfaces, names and routes."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from safe_torchrun.records.host import Address, Nic, NicKind, family_of, is_loopback
+
+T = TypeVar("T")
+
+
+def list_nics() -> tuple[Nic, ...]:
+    """The interfaces that have an address, in getifaddrs order, which is the order that NCCL sees."""
+    all_stats = psutil.net_if_stats()
+    nics = []
+    for name, entries in psutil.net_if_addrs().items():
+        addresses = tuple(
+            _address(entry.address, entry.netmask)
+            for entry in entries
+            if entry.family in (socket.AF_INET, socket.AF_INET6)
+        )
+        if not addresses:
+            continue
+        device = name.partition(":")[0]  # an alias such as eth0:1 has no statistics of its own
+        stats = all_stats.get(name) or all_stats.get(device)
+        running, speed, mtu = (stats.isup, stats.speed, stats.mtu) if stats else (True, 0, 1500)
+        nics.append(Nic(name, addresses, running, _kind(device, addresses), speed, mtu, _index(device)))
+    return tuple(nics)
+
+
+def _address(text: str, netmask: str | None) -> Address:
+    ip = ipaddress.ip_address(text.partition("%")[0])
+    prefix = int(ipaddress.ip_address(netmask)).bit_count() if netmask else ip.max_prefixlen
+    return Address(str(ip), prefix)
+
+
+def _kind(device: str, addresses: tuple[Address, ...]) -> NicKind:
+    if any(is_loopback(address.ip) for address in addresses):
+        return "loopback"
+    folder = Path("/sys/class/net", device)
+    if _has_hardware(folder) or not folder.exists():
+        return "physical"
+    return "bridge" if (folder / "bridge").exists() else "virtual"
+
+
+def _has_hardware(folder: Path) -> bool:
+    """Bonds, VLANs and bridges count as the hardware that lies under them."""
+    return (folder / "device").exists() or any(map(_has_hardware, folder.glob("lower_*")))
+
+
+def _index(device: str) -> int:
+    try:
+        return socket.if_nametoindex(device)
+    except OSError:
+        return 0
+
+
+def plain_ip(text: str) -> str:
+    """An address as a socket reports it, less its scope and the IPv6 wrapping of an IPv4 address."""
+    text = text.partition("%")[0]
+    return text.removeprefix("::ffff:") if "." in text else text
+
+
+async def resolve(name: str, timeout: float) -> tuple[str, ...]:
+    """The addresses of `name`; none if the resolver has no answer in time."""
+
+    def look_up() -> tuple[str, ...]:
+        found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+        return tuple(dict.fromkeys(plain_ip(str(entry[4][0])) for entry in found))
+
+    with contextlib.suppress(ValueError):
+        return (plain_ip(str(ipaddress.ip_address(name))),)
+    return await _ask_resolver(look_up, (), timeout)
+
+
+async def full_name(timeout: float) -> str:
+    return await _ask_resolver(socket.getfqdn, socket.gethostname(), timeout)
+
+
+async def _ask_resolver(question: Callable[[], T], otherwise: T, timeout: float) -> T:
+    # Not the loop's executor: its threads are joined at exit, so a dead DNS server would hold up ours.
+    loop = asyncio.get_running_loop()
+    answers: asyncio.Queue[T] = asyncio.Queue()
+
+    def ask() -> None:
+        try:
+            answer = question()
+        except (OSError, ValueError):
+            answer = otherwise
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(answers.put_nowait, answer)
+
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        return await asyncio.wait_for(answers.get(), timeout)
+    except asyncio.TimeoutError:
+        return otherwise
+
+
+def socket_family(ip: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if family_of(ip) == 6 else socket.AF_INET
+
+
+def route_source(ip: str) -> str | None:
+    """The address that this machine would use to reach `ip`. Connecting a UDP socket sends nothing."""
+    try:
+        with socket.socket(socket_family(ip), socket.SOCK_DGRAM) as sock:
+            sock.connect((ip, 9))
+            return plain_ip(sock.getsockname()[0])
+    except OSError:
+        return None

@@ -1,0 +1,59 @@
+"""Whether a port is free for torch's store, and who holds it if not."""
+
+import contextlib
+import errno
+import socket
+import sys
+
+import psutil
+
+
+def bind_like_the_store(port: int) -> socket.socket:
+    """A socket on the dual-stack wildcard. Raises OSError where torch's store would fail to bind."""
+    try:
+        return _bind(socket.AF_INET6, port)
+    except OSError as error:
+        if error.errno in (errno.EADDRINUSE, errno.EACCES):
+            raise
+        return _bind(socket.AF_INET, port)
+
+
+def _bind(family: socket.AddressFamily, port: int) -> socket.socket:
+    sock = socket.socket(family)
+    try:
+        # Without this our connections would keep the store off the port. On Windows it means "steal".
+        if sys.platform != "win32":
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        sock.bind(("", port))
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def claim_port(port: int, claims: contextlib.ExitStack) -> int:
+    """`port` if it is free, or else one that is.
+
+    torchrun binds seconds after we look, so on Linux jobs that start together also claim a name
+    in the abstract socket namespace, which needs no file and goes with the process.
+    """
+    try:
+        with bind_like_the_store(port) as sock:
+            free: int = sock.getsockname()[1]
+        if sys.platform == "linux":
+            claims.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0safe-torchrun/port/{free}")
+    except OSError:
+        if port == 0:
+            raise
+        return claim_port(0, claims)
+    return free
+
+
+def port_holder(port: int) -> str:
+    with contextlib.suppress(psutil.Error, OSError):
+        for connection in psutil.net_connections("tcp"):
+            if connection.status == psutil.CONN_LISTEN and connection.pid and port in connection.laddr:
+                return f"{psutil.Process(connection.pid).name()} (pid {connection.pid})"
+    return "another program"

@@ -1,0 +1,51 @@
+"""accelerate's configuration file. We read it, and never write it: flags beat the file."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from safe_torchrun.profiles.yaml_file import read_text
+from safe_torchrun.records.errors import UsageError
+
+# The keys that bear on where processes run. accelerate ignores the file's rdzv_backend and same_network.
+_KEYS = (
+    *("distributed_type", "compute_environment", "num_processes", "num_machines", "machine_rank"),
+    *("main_process_ip", "main_process_port", "gpu_ids", "use_cpu"),
+)
+_NESTED = {"deepspeed_config": "deepspeed_multinode_launcher", "mpirun_config": "mpirun_hostfile"}
+
+
+def config_path(flags: Mapping[str, str], environ: Mapping[str, str]) -> Path | None:
+    if "config-file" in flags:
+        return Path(flags["config-file"])
+    cache = environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.path.expanduser(environ.get("HF_HOME", os.path.join(cache, "huggingface")))
+    default = Path(home, "accelerate", "default_config.yaml")
+    return default if os.path.isfile(default) and "cpu" not in flags else None
+
+
+def read_config(path: Path) -> dict[str, str]:
+    """The settings that we need, as text, under the hyphenated names of their flags."""
+    text = read_text(path)
+    try:
+        content = json.loads(text) if path.suffix == ".json" else yaml.safe_load(text)
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict) or "distributed_type" not in content:
+        raise UsageError(f"{path} is not an accelerate configuration: it has no distributed_type")
+    found = {key: content.get(key) for key in _KEYS}
+    for section, key in _NESTED.items():
+        if isinstance(content.get(section), dict):
+            found[key] = content[section].get(key)
+    if found["distributed_type"] is False:  # YAML's reading of an unquoted NO
+        found["distributed_type"] = "NO"
+    return {key.replace("_", "-"): _as_text(value) for key, value in found.items() if value is not None}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_as_text, value))
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,75 @@
+"""What is filled in or put right while a command is read, before anything is known of the other nodes."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from safe_torchrun.launchers import schedulers, values
+from safe_torchrun.records.errors import UsageError
+from safe_torchrun.records.job import Change, Job
+
+_CPU_REQUEST = re.compile(
+    r"""(?:^|\s)(?:--)?(?:
+        (?:use[_-]cpu|no[_-]cuda|cpu)(?:(?:[=\s]|:\s*)(?:true|1)\b|(?=\s+--|\s*$))
+      | (?:\w+[_-])?backend(?:[=\s]|:\s*)["']?gloo\b
+      | (?:device|accelerator)(?:[=\s]|:\s*)["']?cpu\b
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_MAX_CONFIG_BYTES = 1 << 20
+
+
+def amend(job: Job, setting: str, new: str | int, reason: str, *, repair: bool = True, given: bool = True) -> Job:
+    field = setting.replace("-", "_")
+    change = Change(setting, str(getattr(job, field)) if given else None, str(new), reason, repair)
+    fields: dict[str, Any] = {field: new, "changes": (*job.changes, change)}
+    return replace(job, **fields)
+
+
+def from_scheduler(job: Job, given: Collection[str], environ: Mapping[str, str]) -> Job:
+    """`--nnodes auto`. Settings that were `given` still win."""
+    found = schedulers.allocation(environ)
+    settings: dict[str, str | int] = {"nnodes": values.node_count(str(found.nnodes), "the number of nodes")}
+    if job.rendezvous == "static":
+        settings["node-rank"] = found.node_rank
+    settings |= {"master-addr": found.master_addr, "master-port": found.master_port}
+    for setting, value in settings.items():
+        if setting == "nnodes" or setting not in given:
+            job = amend(job, setting, value, f"from {found.scheduler}", repair=False, given=False)
+    return job
+
+
+def from_environment(job: Job, given: Collection[str], environ: Mapping[str, str]) -> Job:
+    """The launchers ignore MASTER_ADDR and its kin, and then every node waits for the others on itself."""
+    if job.nnodes == 1 or job.rendezvous != "static" or "master-addr" in given:
+        return job
+    for setting, variable, read in (
+        ("master-addr", "MASTER_ADDR", values.host_name),
+        ("master-port", "MASTER_PORT", values.port_number),
+        ("node-rank", "NODE_RANK", values.whole_number),
+    ):
+        if setting not in given and environ.get(variable):
+            value = read(environ[variable], variable)
+            job = amend(job, setting, value, "from the environment", repair=False, given=False)
+    return job
+
+
+def check_shared_port(job: Job) -> None:
+    if job.nnodes > 1 and job.master_port == 0 and job.can_meet:
+        raise UsageError("port 0 means another port on each node: give all nodes the same master port")
+
+
+def asks_for_cpu(arguments: Sequence[str], environ: Mapping[str, str]) -> bool:
+    """Whether the script is told to use the CPU or Gloo, by its arguments or a YAML file among them."""
+    if environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes"):
+        return True
+    texts = [" ".join(arguments)]
+    for path in (Path(word) for word in arguments if word.endswith((".yaml", ".yml"))):
+        try:
+            if path.is_file() and path.stat().st_size < _MAX_CONFIG_BYTES:
+                texts += [line.partition("#")[0] for line in path.read_text("utf-8-sig", "replace").splitlines()]
+        except OSError:
+            continue
+    return any(map(_CPU_REQUEST.search, texts))

@@ -1,0 +1,90 @@
+"""Finding the real launcher, and the Python environment that it runs in."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from safe_torchrun.records.job import Job
+
+# An interpreter that cannot print its path in this time is on a filesystem that has gone away.
+INTERPRETER_TIMEOUT = 20.0
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: tuple[str, ...]
+    import_path: tuple[str, ...]
+    shares_our_python: bool = True
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    variables: Mapping[str, str | None]  # to set or, where None, to unset
+
+
+class Launcher(Protocol):
+    """A command line that has been read, and that can be written again with changes."""
+
+    program: Program
+    job: Job
+
+    def spell(self, setting: str) -> str:
+        """The flag behind a setting such as "master-addr"."""
+
+    def command(self, settings: Mapping[str, str], script: Sequence[str] = ()) -> Command:
+        """The command with `settings` changed. With `script`, it runs that once in the job's place."""
+
+
+def find_program(name: str, module: str, environ: Mapping[str, str]) -> Program:
+    """What the user would have run without `safe-` in front.
+
+    That is the first on PATH, unless we were started by a path from an environment that is not active.
+    """
+    ours = os.path.dirname(os.path.abspath(sys.argv[0]))
+    folders = os.get_exec_path(dict(environ))
+    if os.path.realpath(ours) not in map(os.path.realpath, folders):
+        folders = [ours, os.path.dirname(sys.executable), *folders]
+    script = shutil.which(name, path=os.pathsep.join(folders))
+    if script is None:
+        return program_in((sys.executable, "-m", module), sys.executable, environ)
+    return program_in((script,), _interpreter_of(script), environ)
+
+
+def _interpreter_of(script: str) -> str:
+    """The Python in a shebang, in the line after `#!/bin/sh`, or else the one beside the script."""
+    try:
+        with open(script, "rb") as file:
+            head = os.fsdecode(file.read(1024))
+    except OSError:
+        head = ""
+    if match := re.match(r"""(?:#!\s*|#!/bin/sh\n'''exec' ["']?)(/[^\n"']*?/python[\d.]*)["'\s]""", head):
+        return match[1]
+    folder = Path(script).parent
+    return shutil.which("python", path=os.pathsep.join([str(folder), str(folder.parent)])) or sys.executable
+
+
+def program_in(argv: Sequence[str], python: str, environ: Mapping[str, str]) -> Program:
+    # A virtual environment's python is a link to the base one, so compare the folders.
+    same_folder = os.path.realpath(os.path.dirname(python)) == os.path.realpath(os.path.dirname(sys.executable))
+    if same_folder and os.path.realpath(python) == os.path.realpath(sys.executable):
+        return Program(tuple(argv), tuple(sys.path))
+    try:
+        answer = subprocess.run(
+            [python, "-c", "import sys; path = sys.path[1:]; del sys.path[0]; import json; print(json.dumps(path))"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=INTERPRETER_TIMEOUT,
+            env=environ,
+        )
+        import_path = tuple(json.loads(answer.stdout.splitlines()[-1]))
+    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+        import_path = ()
+    return Program(tuple(argv), import_path, shares_our_python=False)

@@ -1,0 +1,158 @@
+"""torchrun's command line, to a Job and back."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from safe_torchrun.launchers import amendments, frameworks, values
+from safe_torchrun.launchers.program import Command, Program
+from safe_torchrun.launchers.torchrun_flags import pet_variable
+from safe_torchrun.launchers.words import Words
+from safe_torchrun.records.errors import UsageError
+from safe_torchrun.records.host import Version
+from safe_torchrun.records.job import Job, Rendezvous
+
+C10D_PORT = 29400
+
+_VALUES = (
+    "nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf max-restarts log-dir redirects tee "
+    "node-rank master-addr master-port local-addr local-ranks-filter"
+)
+_SWITCHES = ("standalone", "module", "no-python", "run-path")
+# What would run the trial in another way than as a plain script, hide its output, or repeat it.
+_NOT_FOR_THE_TRIAL = (
+    *("module", "no-python", "run-path", "max-restarts"),
+    *("redirects", "tee", "log-dir", "local-ranks-filter"),
+)
+
+
+class Torchrun:
+    def __init__(
+        self, program: Program, words: Words, torch: Version, environ: Mapping[str, str], keep: Collection[str]
+    ) -> None:
+        self.program = program
+        self._words = words
+        self._environ = environ
+        self._flags = _with_defaults(words.values, environ)
+        self._script = words.script[0] if words.script else ""
+        job = _read_job(self._flags, torch)
+        device = "cpu" if amendments.asks_for_cpu(words.script[1:], environ) else job.device
+        job = replace(job, script=os.path.basename(self._script), device=device)
+        given = {*self._flags, *keep}
+        if self._flags.get("rdzv-endpoint"):
+            given |= {"master-addr", "master-port"}
+        elif job.rendezvous != "static":
+            given -= {"master-addr", "master-port"}  # only static reads them
+        fill = amendments.from_scheduler if self._flags.get("nnodes") == "auto" else amendments.from_environment
+        self.job = frameworks.adapt(fill(job, given, environ), self._script, environ, keep)
+        amendments.check_shared_port(self.job)
+        if self.job.nproc == 0:
+            raise UsageError("--nproc-per-node must be at least 1, not 0")
+
+    def spell(self, setting: str) -> str:
+        if setting in ("master-addr", "master-port") and self._uses_endpoint:
+            return "--rdzv-endpoint's " + ("host" if setting == "master-addr" else "port")
+        return "--nproc-per-node" if setting == "nproc" else f"--{setting}"
+
+    @property
+    def _uses_endpoint(self) -> bool:
+        return bool(self._flags.get("rdzv-endpoint")) or self.job.rendezvous != "static"
+
+    def command(self, settings: Mapping[str, str], script: Sequence[str] = ()) -> Command:
+        flags = {"nproc-per-node" if name == "nproc" else name: value for name, value in settings.items()}
+        dropped = list(_NOT_FOR_THE_TRIAL) if script else []
+        if "rdzv-conf" in flags:
+            flags["rdzv-conf"] = values.extend_conf(self._flags.get("rdzv-conf", ""), flags["rdzv-conf"])
+        if "rdzv-backend" in flags:
+            dropped.append("standalone")
+        if self._uses_endpoint and flags.keys() & {"master-addr", "master-port", "rdzv-backend"}:
+            flags["rdzv-endpoint"] = values.join_endpoint(
+                flags.pop("master-addr", self.job.master_addr), flags.pop("master-port", self.job.master_port)
+            )
+        argv = (
+            *self.program.argv,
+            *self._words.without([*flags, *dropped]),
+            *(f"--{name}={value}" for name, value in flags.items()),
+            *(script or self._words.tail),
+        )
+        unset = dict.fromkeys(name for name in map(pet_variable, dropped) if name in self._environ)
+        return Command(argv, {**frameworks.mirrors(settings, self._script, self._environ), **unset})
+
+
+def _with_defaults(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    defaults = {name: environ[pet_variable(name)] for name in _VALUES.split() if pet_variable(name) in environ}
+    for name in _SWITCHES:
+        if values.whole_number(environ.get(pet_variable(name), "0"), pet_variable(name)):
+            defaults[name] = ""
+    return {**defaults, **flags}
+
+
+def _read_job(flags: Mapping[str, str], torch: Version) -> Job:
+    if "module" in flags and "no-python" in flags and "run-path" not in flags:
+        raise UsageError("--module and --no-python cannot be used together")
+    nnodes = flags.get("nnodes", "1")
+    least, most = (1, 1) if nnodes == "auto" else _node_range(nnodes)
+    conf = values.read_conf(flags.get("rdzv-conf", ""))
+    rendezvous = _rendezvous(flags, single=most == 1 and nnodes != "auto", torch=torch)
+    master_addr, master_port = _master(flags, rendezvous)
+    nproc = flags.get("nproc-per-node", "1")
+    counted = nproc.isidentifier()  # auto, gpu, cpu, or the name of an accelerator
+    rank = values.whole_number(flags.get("node-rank", "0"), "--node-rank")
+    return Job(
+        rendezvous=rendezvous,
+        nnodes=most,
+        elastic=least < most and rendezvous != "static",  # static waits for MAX
+        node_rank=rank if rendezvous == "static" else None,
+        nproc=None if counted else values.whole_number(nproc, "--nproc-per-node"),
+        device="cpu" if nproc == "cpu" else None,
+        master_addr=master_addr,
+        master_port=master_port,
+        rdzv_id=flags.get("rdzv-id", "none"),
+        is_host=values.is_host(conf),
+        local_addr=flags.get("local-addr") or None,
+        join_timeout=values.join_timeout(rendezvous, conf),
+        max_restarts=values.whole_number(flags.get("max-restarts", "0"), "--max-restarts"),
+        redirects=flags.get("redirects", "0") != "0" or bool(flags.get("local-ranks-filter")),
+        log_dir=flags.get("log-dir"),
+    )
+
+
+def _node_range(text: str) -> tuple[int, int]:
+    least, colon, most = text.partition(":")
+    bounds = values.node_count(least, "--nnodes"), values.node_count(most if colon else least, "--nnodes")
+    if bounds[0] > bounds[1]:
+        raise UsageError(f"--nnodes must be N or MIN:MAX with MIN no more than MAX, not {text!r}")
+    return bounds
+
+
+def _rendezvous(flags: Mapping[str, str], single: bool, torch: Version) -> Rendezvous:
+    backend = flags.get("rdzv-backend", "static")
+    if "standalone" in flags:
+        return "standalone"
+    if backend == "static":
+        has_port = "master-port" in flags or flags.get("rdzv-endpoint")
+        return "standalone" if single and not has_port and torch >= (2, 12) else "static"
+    uses_tcp = values.read_conf(flags.get("rdzv-conf", "")).get("store_type", "tcp") == "tcp"
+    return "c10d" if backend == "c10d" and uses_tcp else "external"
+
+
+def _master(flags: Mapping[str, str], rendezvous: Rendezvous) -> tuple[str, int]:
+    endpoint = flags.get("rdzv-endpoint", "").strip()
+    if rendezvous == "standalone":
+        return "localhost", 0
+    if rendezvous == "external":
+        try:
+            return values.split_endpoint(endpoint, 0)
+        except UsageError:  # a path, or whatever else that backend takes
+            return "localhost", 0
+    if rendezvous == "c10d":
+        return values.split_endpoint(endpoint or "localhost", C10D_PORT)
+    if not endpoint:
+        return (
+            values.host_name(flags.get("master-addr", Job.master_addr), "--master-addr"),
+            values.port_number(flags.get("master-port", str(Job.master_port)), "--master-port"),
+        )
+    host, port = values.split_endpoint(endpoint, -1)
+    if port == -1:
+        raise UsageError(f"--rdzv-endpoint {endpoint!r} needs a port under the static backend")
+    return host, port

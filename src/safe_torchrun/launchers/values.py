@@ -1,0 +1,78 @@
+"""Reading the values that the launchers share: counts, ports, endpoints and --rdzv-conf."""
+
+import re
+
+from safe_torchrun.records.errors import UsageError
+from safe_torchrun.records.node import MAX_NODES
+
+# torchrun's own waits for the other nodes, in seconds, and the key in --rdzv-conf that changes each.
+_JOIN_TIMEOUTS = {"static": ("timeout", 900), "c10d": ("join_timeout", 600)}
+
+
+def whole_number(text: str, what: str, least: int = 0, most: int = 2**31) -> int:
+    try:
+        number = int(text)
+    except ValueError:
+        raise UsageError(f"{what} must be a whole number, not {text!r}") from None
+    if number < least:
+        raise UsageError(f"{what} must be at least {least}, not {number}")
+    if number > most:
+        raise UsageError(f"{what} must be at most {most}, not {number}")
+    return number
+
+
+def port_number(text: str, what: str) -> int:
+    return whole_number(text, what, most=65535)
+
+
+def node_count(text: str, what: str) -> int:
+    count = whole_number(text, what, least=1)
+    if count > MAX_NODES:
+        raise UsageError(
+            f"{what} is {count}, and a meeting holds {MAX_NODES} nodes at most. "
+            "SAFE_TORCHRUN_OFF=1 runs the launcher without one."
+        )
+    return count
+
+
+def host_name(text: str, what: str) -> str:
+    host = text.strip().removeprefix("[").removesuffix("]")
+    if not re.fullmatch(r"[\w.:-]+", host):
+        raise UsageError(f"{what} must be a host name or an IP address, not {text!r}")
+    return host
+
+
+def split_endpoint(text: str, default_port: int) -> tuple[str, int]:
+    text = text.strip()
+    if text.endswith("]") or ":" not in text:
+        return host_name(text, "--rdzv-endpoint"), default_port
+    host, _, port = text.rpartition(":")
+    return host_name(host, "--rdzv-endpoint's host"), port_number(port, "--rdzv-endpoint's port")
+
+
+def join_endpoint(host: str, port: int | str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def read_conf(text: str) -> dict[str, str]:
+    conf = {}
+    for entry in text.split(",") if text.strip() else ():
+        key, _, value = (part.strip() for part in entry.partition("="))
+        if not key or not value:
+            raise UsageError(f"--rdzv-conf must look like key=value,key=value, not {text!r}")
+        conf[key] = value
+    return conf
+
+
+def extend_conf(text: str, entry: str) -> str:
+    """The last value of a key wins."""
+    return f"{text},{entry}" if text.strip() else entry
+
+
+def join_timeout(backend: str, conf: dict[str, str]) -> float:
+    key, default = _JOIN_TIMEOUTS.get(backend, _JOIN_TIMEOUTS["c10d"])
+    return whole_number(conf[key], f"{key} in --rdzv-conf") if key in conf else default
+
+
+def is_host(conf: dict[str, str]) -> bool | None:
+    return conf["is_host"].lower() in ("1", "true", "t", "yes", "y") if "is_host" in conf else None

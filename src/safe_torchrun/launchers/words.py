@@ -1,0 +1,101 @@
+"""Splitting a launcher's command line into its options, ours, and the script with its arguments."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from safe_torchrun.profiles.options import take_option
+from safe_torchrun.records.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Syntax:
+    # The hyphenated name behind a long flag; None for one that we do not know.
+    name_of: Callable[[str], str | None]
+    switches: Collection[str]
+    short: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str | None
+    value: str  # empty for a switch
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Words:
+    options: tuple[Option, ...]
+    ours: Mapping[str, str]
+    tail: tuple[str, ...]  # the script and what follows, with the "--" before it if there was one
+
+    @property
+    def script(self) -> tuple[str, ...]:
+        return self.tail[1:] if self.tail[:1] == ("--",) else self.tail
+
+    @property
+    def values(self) -> dict[str, str]:
+        """The last of each option, as in argparse."""
+        return {option.name: option.value for option in self.options if option.name}
+
+    def without(self, names: Collection[str]) -> list[str]:
+        return [word for option in self.options if option.name not in names for word in option.words]
+
+    def as_given(self) -> list[str]:
+        return [*self.without(()), *self.tail]
+
+
+def split(argv: Sequence[str], syntax: Syntax) -> Words:
+    options: list[Option] = []
+    ours: dict[str, str] = {}
+    index = 0
+    while index < len(argv) and argv[index] != "--" and _is_flag(argv[index]):
+        if used := take_option(argv, index, ours):
+            index += used
+            continue
+        read = _long if argv[index].startswith("--") else _short
+        found, used = read(argv[index], argv[index + 1 :], syntax)
+        options += found
+        index += used
+    return Words(tuple(options), ours, tuple(argv[index:]))
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word != "-" and not re.fullmatch(r"-\d*\.?\d+", word)
+
+
+def _long(word: str, rest: Sequence[str], syntax: Syntax) -> tuple[list[Option], int]:
+    flag, equals, value = word.partition("=")
+    name = syntax.name_of(flag)
+    if equals or name in syntax.switches or (name is None and not _starts_with_a_value(rest)):
+        return [Option(name, value, (word,))], 1
+    return [Option(name, _value_after(flag, rest), (word, rest[0]))], 2
+
+
+def _short(word: str, rest: Sequence[str], syntax: Syntax) -> tuple[list[Option], int]:
+    """Short flags may be run together: -mr3 is -m and -r3."""
+    name, flag, attached = syntax.short.get(word[1]), word[:2], word[2:]
+    if name is None:
+        return _long(word, rest, Syntax(lambda _: None, (), {}))
+    if name in syntax.switches:
+        others, used = _short(f"-{attached}", rest, syntax) if attached else ([], 1)
+        return [Option(name, "", (flag,)), *others], used
+    if attached:
+        return [Option(name, attached.removeprefix("="), (word,))], 1
+    return [Option(name, _value_after(flag, rest), (flag, rest[0]))], 2
+
+
+def _value_after(flag: str, rest: Sequence[str]) -> str:
+    if not rest or (_is_flag(rest[0]) and " " not in rest[0]):
+        raise UsageError(f"{flag} needs a value")
+    return rest[0]
+
+
+def _starts_with_a_value(rest: Sequence[str]) -> bool:
+    """After a flag that we do not know, a word is its value unless it has to be, or looks like, the script."""
+    if len(rest) < 2 or _is_flag(rest[0]):
+        return False
+    if any(word.endswith(".py") for word in rest[1:2]):
+        return not rest[0].endswith(".py")
+    return not (rest[0].endswith((".py", ".sh")) or (os.path.isfile(rest[0]) and os.access(rest[0], os.X_OK)))

@@ -1,0 +1,147 @@
+"""What this machine has."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Version = tuple[int, ...]
+NicKind = Literal["physical", "virtual", "bridge", "loopback"]
+
+
+def parse_version(text: str) -> Version:
+    """The leading numbers of "2.1.2.post104" or "2.13.0+cpu"; empty if there are none."""
+    match = re.match(r"\d+(\.\d+)*", text)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version)) or "unknown"
+
+
+def family_of(ip: str) -> int:
+    return 6 if ":" in ip else 4
+
+
+def is_loopback(ip: str) -> bool:
+    return ip.startswith("127.") or ip == "::1"
+
+
+def is_link_local(ip: str) -> bool:
+    return ip.startswith("fe80:")
+
+
+def subnet(ip: str, prefix: int) -> str:
+    return str(ipaddress.ip_network((ip, prefix), strict=False))
+
+
+@dataclass(frozen=True)
+class Address:
+    ip: str
+    prefix: int
+
+
+@dataclass(frozen=True)
+class Nic:
+    name: str
+    addresses: tuple[Address, ...]  # in the kernel's order: IPv4, then IPv6
+    running: bool = True
+    kind: NicKind = "physical"
+    speed: int = 0  # Mb/s; 0 if unknown
+    mtu: int = 1500
+    index: int = 0
+
+    def first(self, family: int | None = None) -> str | None:
+        """The only address that NCCL and Gloo will use on this interface."""
+        return next((a.ip for a in self.addresses if family in (None, family_of(a.ip))), None)
+
+
+@dataclass(frozen=True)
+class Gpus:
+    vendor: Literal["nvidia", "amd", "ascend"] = "nvidia"
+    installed: tuple[str, ...] = ()  # model names
+    visible: int | None = 0  # None where only the runtime can tell
+    listed: bool = False  # the user chose them, in CUDA_VISIBLE_DEVICES or its like
+    nvlink: bool = False
+    driver: str = ""
+    cuda: Version = ()  # the newest that the driver supports
+    problem: str = ""  # why they could not be counted
+
+
+@dataclass(frozen=True)
+class Gid:
+    index: int
+    ip: str  # IPv4 where the GID maps one
+    roce_v2: bool | None  # None if the kernel will not say
+
+
+@dataclass(frozen=True)
+class RdmaPort:
+    device: str
+    number: int = 1
+    state: str = "ACTIVE"
+    link_layer: str = "InfiniBand"
+    rate: str = ""
+    has_device_file: bool = True
+    gids: tuple[Gid, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.device}:{self.number}"
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: Version = ()
+    cuda: Version = ()
+    has_nccl: bool = True  # assumed where the build cannot be read
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: str
+    source: str = "the environment"  # or the path of a configuration file
+
+    @property
+    def inherited(self) -> bool:
+        """Whether unsetting the variable is enough to be rid of it."""
+        return self.source == "the environment"
+
+
+@dataclass(frozen=True)
+class Host:
+    hostname: str
+    nics: tuple[Nic, ...] = ()
+    system: str = "linux"
+    boot_id: str = ""
+    namespace: str = ""
+    in_container: bool = False
+    fqdn: str = ""
+    resolved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # own names and the master's
+    route_source: str | None = None  # this node's address on the route to the master
+    gpus: Gpus = Gpus()
+    rdma_ports: tuple[RdmaPort, ...] = ()
+    has_verbs: bool = False
+    has_net_plugin: bool = False
+    torch: TorchBuild = TorchBuild()
+    nccl: Version = ()
+    has_accelerate: bool = False
+    settings: Mapping[str, Setting] = field(default_factory=dict)  # NCCL's, Gloo's and HCCL's
+    shm_free: int | None = None  # bytes
+    memlock: tuple[int | None, int | None] = (None, None)  # soft and hard, in bytes; None is unlimited
+
+    def value(self, name: str, default: str = "") -> str:
+        return self.settings[name].value if name in self.settings else default
+
+    def nic_with(self, ip: str) -> Nic | None:
+        for nic in self.nics:
+            if any(address.ip == ip for address in nic.addresses):
+                return nic
+        if is_loopback(ip):  # all of 127/8 is local
+            return next((nic for nic in self.nics if nic.kind == "loopback"), None)
+        return None
+
+    def own_address(self, name: str) -> str | None:
+        """The first address of this machine that `name` resolves to."""
+        return next((ip for ip in self.resolved.get(name, ()) if self.nic_with(ip)), None)

@@ -1,0 +1,168 @@
+"""What a node tells the meeting about itself, and what the probe then finds. All of it crosses the wire."""
+
+import ipaddress
+from dataclasses import dataclass
+from typing import Literal
+
+from safe_torchrun.records.host import NicKind, Version, subnet
+from safe_torchrun.records.options import TrialMode
+
+MAX_NODES = 4096
+MAX_ENDPOINTS = 64
+
+Purpose = Literal["launch", "dry-run", "doctor"]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An address of a node, and the port where its probe listens."""
+
+    nic: str
+    ip: str
+    prefix: int = 24
+    port: int = 0  # 0: the address cannot be bound
+    # Gloo can be told to use only an interface's first address, and NCCL the first of either family.
+    position: Literal["first", "first-of-family", "other"] = "first"
+    kind: NicKind = "physical"
+    speed: int = 0
+    mtu: int = 1500
+    scope: int = 0  # the owner's interface index, which NCCL sends along with a link-local address
+    preferred: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.prefix <= ipaddress.ip_address(self.ip).max_prefixlen:
+            raise ValueError(f"bad prefix {self.prefix}")
+        if not (0 <= self.port < 2**16 and 0 <= self.scope < 2**32):
+            raise ValueError("bad port or scope")
+
+    @property
+    def network(self) -> str:
+        return subnet(self.ip, self.prefix)
+
+
+@dataclass(frozen=True)
+class Picks:
+    """The addresses that a library would use if left alone."""
+
+    ips: tuple[str, ...] = ()
+    by_user: bool = False
+
+
+@dataclass(frozen=True)
+class Path:
+    """The two ends of a node's connection to the meeting, as each end sees them."""
+
+    source: str = ""
+    dialled: str = ""
+    seen_as: str = ""
+    arrived_at: str = ""
+
+
+@dataclass(frozen=True)
+class Rdma:
+    links: tuple[str, ...] = ()  # the link layers that NCCL would use; none means sockets
+    unfiltered: tuple[str, ...] = ()  # the same without NCCL_IB_HCA
+    lack: str = ""  # why there are none
+    demanded: bool = False  # NCCL_NET=IB
+    plugin: bool = False
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The options that bear on decisions for all nodes."""
+
+    purpose: Purpose = "launch"
+    strict: bool = False
+    force: bool = False
+    retries: int = 3
+    trial: TrialMode = "auto"
+    barred: tuple[str, ...] = ()  # fallbacks that `keep` or the profile forbids, or that are on already
+
+
+@dataclass(frozen=True)
+class Node:
+    hostname: str
+    script: str = ""
+    rank: int | None = 0
+    nnodes: int = 1
+    policy: Policy = Policy()
+    stack: str = ""  # equal for nodes that share their network interfaces
+    nccl_host: str = ""  # equal for nodes that NCCL takes for one machine
+    setup: str = ""  # changes when a passed trial no longer counts
+    in_container: bool = False
+    rendezvous: str = "static"
+    master_addr: str = ""
+    master_ip: str | None = None  # what that resolves to, if it is an address of this node
+    advertised: str | None = None  # the name that c10d would give to the other nodes
+    advertised_by_user: bool = False
+    path: Path = Path()
+    endpoints: tuple[Endpoint, ...] = ()
+    nccl_picks: Picks = Picks()
+    gloo_picks: Picks = Picks()
+    nproc: int | None = 1
+    total: int | None = None
+    gpus: int | None = 0
+    gpu_name: str = ""
+    nvlink: bool = False
+    device: Literal["gpu", "cpu"] | None = None
+    torch: Version = ()
+    torch_has_nccl: bool = True
+    nccl: Version = ()
+    rdma: Rdma = Rdma()
+    bug: str | None = None  # our own error while gathering these facts
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.nnodes <= MAX_NODES:
+            raise ValueError(f"a meeting holds 1 to {MAX_NODES} nodes, not {self.nnodes}")
+        if len(self.endpoints) > MAX_ENDPOINTS:
+            raise ValueError(f"a node may offer {MAX_ENDPOINTS} addresses, not {len(self.endpoints)}")
+
+    @property
+    def may_use_nccl(self) -> bool:
+        return self.gpus != 0 and self.device != "cpu"
+
+    def endpoint(self, ip: str) -> Endpoint | None:
+        return next((endpoint for endpoint in self.endpoints if endpoint.ip == ip), None)
+
+
+def label(rank: int, hostname: str) -> str:
+    return f"node {rank} ({hostname})"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A node to dial."""
+
+    rank: int
+    stack: str
+    endpoints: tuple[Endpoint, ...]
+    name: str | None = None  # to resolve as well
+
+
+Outcome = Literal[
+    "ok",
+    "timeout",
+    "refused",
+    "no-route",  # the dialler has none
+    "no-host",  # no answer to ARP, or a firewall's "prohibited"
+    "stalled",  # connected, but full-size frames vanish
+    "stranger",  # something else answered
+    "duplicate",  # the dialler has the same address, so it would reach itself
+    "unbound",
+    "unresolved",  # of a name
+    "elsewhere",  # a name that resolves to none of the node's addresses
+    "error",
+]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One node's attempt to reach one address, or name, of another."""
+
+    target: int
+    address: str
+    outcome: Outcome
+    errno: str = ""
+    seen_as: str = ""  # the source address that arrived, if it was rewritten on the way
+    latency_ms: float | None = None
+    mbps: float | None = None

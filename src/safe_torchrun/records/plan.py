@@ -1,0 +1,91 @@
+"""What the meeting decides, what each node makes of it, and how it all ended."""
+
+import ipaddress
+from dataclasses import dataclass
+from typing import Literal
+
+from safe_torchrun.records.fallbacks import FALLBACKS
+from safe_torchrun.records.finding import Finding
+from safe_torchrun.records.job import Change
+
+
+@dataclass(frozen=True)
+class Adopted:
+    """A fallback in force."""
+
+    name: str
+    reason: str
+    variant: int = 0  # for "other-nic": which of the networks in use is given up
+
+    def __post_init__(self) -> None:
+        if self.name not in FALLBACKS:
+            raise ValueError(f"unknown fallback {self.name!r}")
+
+
+@dataclass(frozen=True)
+class Move:
+    """An address to use in place of the one that was given."""
+
+    ip: str
+    reason: str
+
+    def __post_init__(self) -> None:
+        ipaddress.ip_address(self.ip)
+        if "%" in self.ip:  # a scope would be free text on its way to a command line
+            raise ValueError("an address with a scope")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One node's share of the decision: numbers, addresses and names from our tables, never variables."""
+
+    rank: int = 0
+    nnodes: int = 1
+    met: bool = True  # False: the job has other nodes, of which nothing is known
+    rank_reason: str = ""
+    nproc: int | None = 1
+    world_size: int | None = 1
+    backend: Literal["nccl", "gloo"] = "gloo"  # the likely one; both are planned for
+    master: Move | None = None
+    local_addr: Move | None = None
+    go_static: bool = False
+    nccl_ips: tuple[str, ...] = ()  # of this node; empty leaves the library alone
+    gloo_ips: tuple[str, ...] = ()
+    unproven: tuple[Move, ...] = ()  # this node's addresses that are not to be used, and why
+    link_layer: Literal["InfiniBand", "Ethernet"] | None = None  # use RDMA ports of this kind only
+    own_host_id: bool = False
+    fallbacks: tuple[Adopted, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What this node will run."""
+
+    summary: str = ""
+    changes: tuple[Change, ...] = ()
+    fallbacks: tuple[Adopted, ...] = ()
+    warnings: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()  # to run inside the launcher and the workers
+    refusal: str | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How one node's launcher ended. Every process of the attempt is gone by then, unless it succeeded."""
+
+    status: int  # negative for a signal
+    findings: tuple[Finding, ...] = ()
+    past_startup: bool = False
+    stopped: bool = False  # by us, because another node failed
+    inconclusive: bool = False  # a trial that never got as far as the collective
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["succeeded", "failed", "interrupted", "refused", "planned", "abandoned"]
+    node: str = ""  # where the root cause lies
+    finding: Finding | None = None
+    detail: str = ""
+    stop: bool = False  # launchers that still run would only hang

@@ -1,0 +1,50 @@
+"""The test hosts as a fixture, and the rule for skips."""
+
+import os
+
+import pytest
+
+from tests.rig import Cluster, Unavailable
+
+
+@pytest.fixture
+def cluster():
+    with Cluster() as hosts:
+        yield hosts
+        # pytest shows this only for a failed test.
+        print(*(process for host in hosts.hosts for process in host.started), sep="\n")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from skip_if_unavailable())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from skip_if_unavailable())
+
+
+def skip_if_unavailable():
+    try:
+        return (yield)
+    except Unavailable as lack:
+        pytest.skip(str(lack))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return forbid_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return forbid_skip_in_ci((yield))
+
+
+def forbid_skip_in_ci(report):
+    """CI has everything installed, so a skip there is a test that has silently stopped running."""
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped in CI. {report.longrepr[2]}"
+    return report
