@@ -1,7 +1,18 @@
 """Every failure that we know by sight: one table, kept in a module for each subject."""
 
 from safe_torchrun.diagnose.signature import Signature
-from safe_torchrun.diagnose.signatures import benign, echoes, gpus, job, network, rdma, rendezvous, software
+from safe_torchrun.diagnose.signatures import (
+    benign,
+    echoes,
+    gpu_links,
+    gpus,
+    hints,
+    job,
+    network,
+    rdma,
+    rendezvous,
+    software,
+)
 
 __all__ = ["CATALOGUE", "Signature", "lookup"]
 
@@ -9,10 +20,12 @@ __all__ = ["CATALOGUE", "Signature", "lookup"]
 CATALOGUE: tuple[Signature, ...] = (
     *software.SIGNATURES,
     *gpus.SIGNATURES,
+    *gpu_links.SIGNATURES,
     *rdma.SIGNATURES,
     *network.SIGNATURES,
     *rendezvous.SIGNATURES,
     *job.SIGNATURES,
+    *hints.SIGNATURES,
     *echoes.SIGNATURES,
     *benign.SIGNATURES,
 )

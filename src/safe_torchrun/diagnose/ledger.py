@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from safe_torchrun.diagnose.catalogue import lookup
+from safe_torchrun.diagnose.matching import match
 from safe_torchrun.diagnose.signature import Weight
 from safe_torchrun.records.finding import Finding
 
@@ -18,9 +19,14 @@ class Ledger:
     """One finding for each signature. Safe to share between threads; callbacks run outside the lock."""
 
     def __init__(
-        self, on_step: Callable[[], None] | None = None, on_finding: Callable[[Finding], None] | None = None
+        self,
+        on_step: Callable[[], None] | None = None,
+        on_finding: Callable[[Finding], None] | None = None,
+        saved: bool = False,
     ) -> None:
+        self.saved = saved  # a log that someone kept because the job failed, rather than live output
         self.trained = False
+        self.announced = False  # the script has said that training begins
         self.wants_steps = True  # until the first, and again while a finding could be outlived
         self.clues: set[str] = set()  # the benign signatures seen
         self.first_error: str | None = None  # of those that no signature fits
@@ -29,47 +35,63 @@ class Ledger:
         self._lock = threading.Lock()
         self._findings: dict[str, Finding] = {}
         self._fatal_rank: str | None = None  # set once the script's exception is known to have been fatal
+        self._died = False  # steps that arrive after a worker's death were only held up in a buffer
         self._steps = 0  # since the last finding
 
     def findings(self) -> tuple[Finding, ...]:
         with self._lock:
-            return tuple(self._findings.values())
+            held = tuple(self._findings.values())
+        if not self.saved and all(lookup(finding.signature).tentative for finding in held):
+            return ()
+        sharpened = {finding.signature: finding for finding in map(self._with_clues, held)}
+        return tuple(sharpened.values())
 
     def add(self, finding: Finding, fatal_rank: str | None = None) -> None:
         """Record a finding. `fatal_rank` names the rank whose exception is known to be uncaught."""
-        name = finding.signature
+        signature = lookup(finding.signature)
+        ended = signature.weight in (Weight.EXIT, Weight.CRASH)
         with self._lock:
             self._steps = 0
-            self.wants_steps = True
-            if name == "script-exception":
+            self._died |= ended or fatal_rank is not None
+            self.wants_steps = not (self._died and self.trained)
+            if signature.name == "script-exception":
                 # The last exception is the one that ended the job, until one is known to have done so.
                 if self._fatal_rank not in (None, fatal_rank):
                     return
                 self._fatal_rank = fatal_rank
-            elif name in self._findings:
+            elif signature.name in self._findings and signature.name != "logged-exception":
                 return
-            elif lookup(name).weight is Weight.EXIT and "script-exception" in self._findings:
+            elif ended and "script-exception" in self._findings:
                 self._fatal_rank = ""
-            if self._findings.get(name) == finding:
-                return
-            self._findings.pop(name, None)
-            self._findings[name] = finding
-            if len(self._findings) > MAX_FINDINGS:
-                lightest = min(reversed(self._findings), key=lambda held: lookup(held).weight)
-                del self._findings[lightest]
-                if lightest == name:
-                    return
-        if self._on_finding:
+            is_new = self._hold(finding)
+        if is_new and self._on_finding and not signature.tentative:
             self._on_finding(finding)
 
     def step(self) -> None:
         with self._lock:
             first, self.trained = not self.trained, True
             self._steps += 1
-            if self._steps == STEPS_TO_OUTLIVE and self._findings:
+            if self._steps == STEPS_TO_OUTLIVE and self._findings and not self._died:
                 worst = max(reversed(self._findings.values()), key=lambda held: lookup(held.signature).weight)
                 self._findings = {"outlived-error": Finding("outlived-error", worst.line)}
                 self._fatal_rank = None
-            self.wants_steps = bool(self._findings) and self._steps < STEPS_TO_OUTLIVE
+            self.wants_steps = bool(self._findings) and self._steps < STEPS_TO_OUTLIVE and not self._died
         if first and self._on_step:
             self._on_step()
+
+    def _hold(self, finding: Finding) -> bool:
+        name = finding.signature
+        if self._findings.get(name) == finding:
+            return False
+        self._findings.pop(name, None)
+        self._findings[name] = finding
+        if len(self._findings) > MAX_FINDINGS:
+            del self._findings[min(reversed(self._findings), key=lambda held: lookup(held).weight)]
+        return name in self._findings
+
+    def _with_clues(self, finding: Finding) -> Finding:
+        """Clues are applied last, since they are on standard output and errors are on standard error."""
+        signature = match(finding.line, self.clues)
+        if signature and signature.after and lookup(finding.signature).weight is Weight.VAGUE:
+            return Finding(signature.name, finding.line)
+        return finding

@@ -4,7 +4,8 @@ import re
 from collections.abc import Container
 from functools import cache
 
-from safe_torchrun.diagnose.catalogue import CATALOGUE, Signature
+from safe_torchrun.diagnose.catalogue import CATALOGUE
+from safe_torchrun.diagnose.signature import Signature, Weight
 
 # The most that a `*` stands for. A longer gap would join unrelated messages in a log pasted as one line.
 _GAP = 300
@@ -23,13 +24,18 @@ def match(line: str, clues: Container[str] = ()) -> Signature | None:
         return None
     text = lowered.translate(_IGNORED)
     rows = {row for word in keywords for row, pieces in index[word] if _contains(text, pieces)}
-    fitting = (
+    fitting = [
         signature
         for signature in (CATALOGUE[row] for row in sorted(rows))
         if (signature.after is None or signature.after in clues)
         and not any(_contains(text, _pieces(spelling)) for spelling in signature.unless)
-    )
-    return max(fitting, key=lambda signature: signature.weight, default=None)
+    ]
+    return max(fitting, key=_precedence, default=None)
+
+
+def _precedence(signature: Signature) -> tuple[bool, Weight]:
+    # A tentative signature is a wide net, so even a benign one knows the line better.
+    return not signature.tentative, signature.weight
 
 
 def locate(line: str, signature: Signature) -> int:

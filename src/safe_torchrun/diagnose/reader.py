@@ -1,20 +1,32 @@
 """What each line of one stream means, given the lines before it."""
 
 import re
+from collections import deque
+from enum import IntEnum
 
 from safe_torchrun.diagnose.catalogue import Signature, lookup
 from safe_torchrun.diagnose.ledger import Ledger
 from safe_torchrun.diagnose.matching import locate, match
 from safe_torchrun.diagnose.signature import Weight
-from safe_torchrun.diagnose.steps import is_step
+from safe_torchrun.diagnose.steps import announces_training, is_step
 from safe_torchrun.diagnose.tracebacks import HEADER, Part, Tracebacks
 from safe_torchrun.records.finding import Finding
 
 MAX_EVIDENCE = 500
 
 _OUR_PREFIX = "[safe-torchrun]"
-_TERMINAL_CODES = r"(?:\x1b|\\u001b|\\x1b|\\033|\^\[)(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b]{0,500}\x07)"
-_LOOKS_LIKE_ERROR = r"NCCL WARN|\b(?:ERROR|FATAL|[Ee]rror:|[Ff]atal|[Ff]ailed)|^\[?E\d{3,4} "
+_TERMINAL_CODES = (
+    r"(?:\x1b|\\u001b|\\x1b|\\033|\^\[|ESC)(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b]{0,500}\x07)"
+)
+_LOOKS_LIKE_ERROR = r"NCCL WARN|\b(?:ERROR|FATAL|[Ee]rror:|[Ff]atal|[Ff]ailed\b(?![=:] ?0))|^\[?E\d{3,4} "
+
+# Downloads and experiment trackers fail in the same words as the job's own network.
+_WEB_CLIENTS = (
+    r"HTTPS?Connection|urllib|urlopen|requests\.exceptions|httpx\.|botocore|thrown while req|wandb: "
+)
+
+# Wrappers raise these with the message on later lines, and ranks that write at once cut them short.
+_NO_MESSAGE = ("Exception", "Exception:", "RuntimeError", "RuntimeError:")
 
 # Where lines began, in a log whose line ends were lost or escaped.
 _LINE_STARTS = r"""(?x)
@@ -22,9 +34,17 @@ _LINE_STARTS = r"""(?x)
     | (?<=call\ last\):)\ +
     | \ (?= \[rank\d+\]: | \[safe-torchrun\] | \[?[EWI]\d{0,4}\ [\d\w:.]+[\ \]] | [\w.-]{1,64}:\d+:\d+\ \[\d
           | During\ handling | The\ above\ exception | Exception\ ignored | \{'loss )
-    | (?<!\]:)(?<!\ )\ +(?= File\ " | Traceback\ \(most | (?:\w{1,40}\.){0,8}[A-Z]\w{0,60}(?:Error|Exception):\  )
+    | (?<!\]:)(?<!\ )\ +(?= File\ " | Traceback\ \(most
+                         | (?:\w{1,40}\.){0,8}[A-Z]\w{0,60}(?:Error|Exception):\  )
 """
 _LONGEST_REAL_LINE = 1000
+_MAX_LOCAL_RANKS = 64
+
+
+class Meaning(IntEnum):
+    NONE = 0  # and lines like it, with other numbers, can be skipped
+    STEP = 1
+    FAILURE = 2
 
 
 class Reader:
@@ -32,63 +52,102 @@ class Reader:
         self._ledger = ledger
         self._tracebacks = Tracebacks()
         self._passed_on = False  # whether the last exception carried an error that we know
+        self._forced_out: deque[str] = deque(maxlen=_MAX_LOCAL_RANKS)  # workers that torchrun killed
 
     @property
     def expecting(self) -> bool:
         """Whether the next line matters whatever it looks like."""
         return self._tracebacks.expecting
 
-    def read(self, raw: bytes, previous: bytes) -> bool:
-        """Read one line. False means that lines like it, with other numbers, can be skipped."""
+    def read(self, raw: bytes, previous: bytes) -> Meaning:
         line = re.sub(_TERMINAL_CODES, "", raw.decode(errors="replace"))
         before = previous[:200].decode(errors="replace")
-        if not _is_many_lines(line):
+        # Live output has its line ends, and an escaped traceback there is a sample of training data.
+        if not (self._ledger.saved and _is_many_lines(line)):
             return self._read_line(line, before)
-        matters = False
+        meaning = Meaning.NONE
         for piece in re.split(_LINE_STARTS, line):
-            matters |= self._read_line(piece, before)
+            meaning = max(meaning, self._read_line(piece, before))
             before = piece
-        return matters
+        return meaning
 
-    def _read_line(self, line: str, previous: str) -> bool:
+    def _read_line(self, line: str, previous: str) -> Meaning:
         line = line.partition(_OUR_PREFIX)[0]  # ours quote errors, and may follow an unfinished bar
         part = self._tracebacks.read(line, previous)
+        if self._reports_forced_exit(line):
+            return Meaning.FAILURE
         if part.kind == "frame":
-            return not part.text.startswith(" ")
-        signature = match(line, self._ledger.clues)
+            return self._read_frame(line, part)
+        signature = match(line)
+        from_the_web = (signature or part.kind == "exception") and re.search(_WEB_CLIENTS, line)
+        if from_the_web and (signature is None or signature.weight < Weight.CRASH):
+            signature, self._passed_on = None, False
         if part.kind == "exception":
             self._read_exception(part, signature)
-            return True
+            return Meaning.FAILURE
         if signature and signature.weight is not Weight.BENIGN:
             self._ledger.add(Finding(signature.name, _evidence(line, signature)))
-            return True
+            return Meaning.FAILURE
         if signature:
             self._ledger.clues.add(signature.name)
-        elif self._ledger.first_error is None and re.search(_LOOKS_LIKE_ERROR, line):
-            self._ledger.first_error = _evidence(line)
-        if not self._ledger.wants_steps:
-            return False
-        if is_step(line):
-            self._ledger.step()
-            return True
-        return is_step(line.replace("0", "1"))  # a bar that has yet to move
+        elif self._ledger.saved:
+            self._note_unknown_error(line)
+        return self._read_progress(line) if self._ledger.wants_steps else Meaning.NONE
+
+    def _read_frame(self, line: str, part: Part) -> Meaning:
+        """Source code quotes errors that did not happen, but C++ and torchrun indent real ones."""
+        if part.text.lstrip().startswith(("what():", "exitcode ")) and (signature := match(line)):
+            self._ledger.add(Finding(signature.name, _evidence(line, signature)))
+            return Meaning.FAILURE
+        return Meaning.NONE if part.text.startswith(" ") else Meaning.FAILURE
+
+    def _reports_forced_exit(self, line: str) -> bool:
+        """torchrun kills workers that ignore SIGTERM, and lists them as if the kernel had."""
+        if "forcefully exiting" in line:
+            self._forced_out.extend(re.findall(r"process (\d+) via", line))
+        elif self._forced_out and (pid := re.search(r"(?:\(pid:|by PID) (\d+)", line)):
+            return pid[1] in self._forced_out
+        return False
 
     def _read_exception(self, part: Part, signature: Signature | None) -> None:
-        if signature and signature.weight is not Weight.BENIGN:
+        if signature and signature.weight is not Weight.BENIGN and not signature.tentative:
             self._passed_on = True
         elif part.chained and self._passed_on:
             return  # a framework's wording for the error before it, or a clean-up that tripped over it
         else:
             self._passed_on = False
-            signature = lookup("logged-exception" if part.handled else "script-exception")
-        if part.handled and part.chained:
-            return
+            doubtful = part.handled or (part.text in _NO_MESSAGE and "rank" not in part.rank)
+            signature = lookup("logged-exception" if doubtful else "script-exception")
+        if part.handled and signature.role == "echo":
+            signature = lookup("logged-exception")
         fatal_rank = part.rank if "rank" in part.rank else None
         self._ledger.add(Finding(signature.name, _evidence(part.text, signature)), fatal_rank)
 
+    def _note_unknown_error(self, line: str) -> None:
+        held = self._ledger.first_error
+        telling = "NCCL WARN" in line and "NCCL WARN" not in (held or "")
+        if telling or (held is None and re.search(_LOOKS_LIKE_ERROR, line)):
+            self._ledger.first_error = _evidence(line)
+
+    def _read_progress(self, line: str) -> Meaning:
+        ledger = self._ledger
+        if is_step(line, ledger.announced):
+            ledger.step()
+            return Meaning.STEP
+        if announces_training(line):
+            ledger.announced = True
+        yet_to_move = "0" in line and is_step(line.replace("0", "1"), ledger.announced)
+        return Meaning.STEP if yet_to_move else Meaning.NONE
+
 
 def _is_many_lines(line: str) -> bool:
-    return len(line) > _LONGEST_REAL_LINE or "\\n" in line or (HEADER in line and 'File "' in line)
+    return (
+        len(line) > _LONGEST_REAL_LINE
+        or "\\n" in line
+        or (HEADER in line and 'File "' in line)
+        or line.count("[rank") > 1
+        or ("NCCL INFO" in line and ("NCCL WARN" in line or "Error: " in line))
+    )
 
 
 def _evidence(line: str, signature: Signature | None = None) -> str:

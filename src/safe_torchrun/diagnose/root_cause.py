@@ -24,7 +24,7 @@ def root_cause(findings: Iterable[tuple[K, Finding]]) -> tuple[K, Finding] | Non
         if weight in (Weight.EXIT, Weight.SURVIVED) and echoing and independent:
             # The others lost a peer, and here one ended without having lost any.
             return Weight.ECHO, True
-        if weight is Weight.VAGUE and not independent:
+        if weight in (Weight.VAGUE, Weight.HINT) and not independent:
             # Older NCCL reports a lost peer as a system error.
             return Weight.EXIT, False
         return weight, independent

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import math
+from collections import deque
 from collections.abc import Iterator
 
 from safe_torchrun.diagnose.ledger import Ledger
@@ -12,12 +13,23 @@ from safe_torchrun.diagnose.stream import Stream
 _CHUNK = 1 << 16
 _GZIP_MAGIC = b"\x1f\x8b"
 
+# Lines unlike any before them that are read with or without a mark of an error: a few seconds' work.
+_UNMARKED_LINES = 100_000
+_TAIL_CHUNKS = 16  # the end of a log is read in full whatever came before
+
 
 def read_log(file: io.BufferedReader, ledger: Ledger) -> None:
-    """Enter the whole file in the ledger. People paste fragments, so no line is filtered out."""
+    """Enter the whole file in the ledger."""
     source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
-    stream = Stream(ledger, unfiltered=math.inf)
+    stream = Stream(ledger)
+    stream.attend(math.inf, _UNMARKED_LINES)
+    tail: deque[bytes] = deque()
     for chunk in _as_utf8(source):
+        tail.append(chunk)
+        if len(tail) > _TAIL_CHUNKS:
+            stream.feed(tail.popleft())
+    stream.attend(math.inf, math.inf)
+    for chunk in tail:
         stream.feed(chunk)
     stream.close()
 

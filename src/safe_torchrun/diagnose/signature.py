@@ -21,13 +21,14 @@ class Weight(IntEnum):
     SURVIVED = 3  # an error, but the job carried on
     ECHO = 4  # a peer went away
     VAGUE = 5  # names a library, not a fault
-    STALL = 6  # someone waited in vain
-    LIKELY = 7  # a fault, though a failure elsewhere can look the same
-    SETUP = 8  # the network or a transport did not come up
-    PRECISE = 9  # the same, and the line also says why
-    CRASH = 10  # a process died, which breaks its peers' transports in every way
-    EXCEPTION = 11
-    CERTAIN = 12  # fatal whatever else happened; scripts often raise something else on the way out
+    HINT = 6  # points at one part of the library, without a reason
+    STALL = 7  # someone waited in vain
+    LIKELY = 8  # a fault, though a failure elsewhere can look the same
+    SETUP = 9  # the network or a transport did not come up
+    PRECISE = 10  # the same, and the line also says why
+    CRASH = 11  # a process died, which breaks its peers' transports in every way
+    EXCEPTION = 12
+    CERTAIN = 13  # fatal whatever else happened; scripts often raise something else on the way out
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Signature:
     remedies: tuple[str, ...] = ()  # names in FALLBACKS, in the order to try
     unless: tuple[str, ...] = ()  # spellings that rule this signature out
     after: str | None = None  # counts only once that benign signature has been seen
+    tentative: bool = False  # healthy jobs can print it too, so it counts only once the job has failed
 
     @property
     def role(self) -> Role:

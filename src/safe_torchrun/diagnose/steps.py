@@ -21,12 +21,23 @@ _FORMS = (
 )
 # Lines about settings, checkpoints and data name steps and losses too.
 _NOT_TRAINING = (
-    r"namespace\(|arguments\(|config|resum|continuing|loading|loaded|nccl info|\.{5}|^\s*step \d+/\d+ : "
+    r"namespace\(|arguments\(|config|resum|continuing|(?<!data)(?<!data.)loading|loaded|nccl info"
+    r"|\.{5}\ \S+$|^\s*step \d+/\d+ : "
 )
+_ANNOUNCEMENT = r"\*{3} running training|\b(?:start|starting|begin|beginning) training\b|training started"
+# What transformers' Trainer draws: no label, and iterations for a unit.
+_BARE_BAR = r"\s*(?:\[\w+\]: ?)?\s*\d+%\|[^|]*\|\s*[1-9]\d*/\d+ \[[^\]]*(?:it/s|s/it)"
 
 
-def is_step(line: str) -> bool:
+def announces_training(line: str) -> bool:
+    return "raining" in line and bool(re.search(_ANNOUNCEMENT, line[:1000].lower()))
+
+
+def is_step(line: str, announced: bool = False) -> bool:
+    """A bar with no label could be counting anything, so it is a step only once training is `announced`."""
     lowered = line[:1000].lower()
+    if announced and re.match(_BARE_BAR, lowered):
+        return True
     if not any(word in lowered for word in ("loss", "step", "iter", "epoch", "train", "updates")):
         return False
     step, not_training = _patterns()

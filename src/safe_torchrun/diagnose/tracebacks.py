@@ -16,12 +16,20 @@ _PREFIX = r"""(?x)(?:(?:
     | [\w.-]{1,62}\ {1,20}\|(?=\ )                      # docker compose
     | (?:ERROR|CRITICAL|WARNING|INFO|stderr|stdout\ F|stderr\ F|-|\|)(?=\ )
     | [EW]\d{4}\ [\d:.]{8,20}\ \d{1,20}\ [^\]\ ]{1,200}\]  # torchrun's logger
+    | [\w.]{1,30}\ :(?=\ )                              # PowerShell, before a program's first error
     | <std(?:err|out)>:                                 # mpirun --tag-output
 )\ ?){0,10}"""
 _CLASS = r"((?:[\w<>]{1,80}\.){0,10}(\w{1,80}))(?::(?: |$)|$)"
 _USUAL_CLASS = r"[A-Z]\w*(?:Error|Exception)|Exception|StopIteration|\w*error|timeout"
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-_HANDLED = r"Exception ignored|--- Logging error ---|Error in atexit|\bWARN(?:ING)?\b(?!:torch| torch)"
+
+# A traceback that follows one of these, or whose own first line is a warning, did not end the process.
+_HANDLED = (
+    r"Exception ignored|--- Logging error ---|Error in atexit|\bWARN(?:ING)?\b.*(?:[Ff]ailed|[Ee]rror|:$)"
+)
+
+# An unfinished line of another process, with a traceback's line written after it.
+_GLUED = r".*(?=\[rank\d+\]: )|.*%\|.*?\| ?\S+ \[[^\]]*\]"
 
 # A traceback is given up after this many lines without a frame; other ranks' lines may come between.
 _PATIENCE = 100
@@ -43,6 +51,7 @@ class Part:
 class _Open:
     handled: bool
     chained: bool
+    ranks: int  # that write to it at once, when nothing tells their lines apart
     frames: int = 0
     in_library: bool = False  # the outermost frame, where it was caught, is not the script's
 
@@ -59,6 +68,8 @@ class Tracebacks:
         return self._patience > 0
 
     def read(self, line: str, previous: str) -> Part:
+        if ("[rank" in line[1:] or "%|" in line) and (glued := re.match(_GLUED, line[:2000])):
+            line = line[glued.end() :]
         prefix = re.match(_PREFIX, line)
         start = prefix.end() if prefix else 0
         text = line[start:].rstrip()
@@ -74,15 +85,15 @@ class Tracebacks:
             self._patience = _PATIENCE
             return Part("frame", text)
         if HEADER in text:
-            handled = "rank" not in rank and "NCCL" not in previous
-            handled = handled and bool(re.search(_HANDLED, f"{previous[:200]} {line[:200]}"))
-            self._open[rank] = _Open(handled, rank in self._chained)
+            handled = "rank" not in rank and _is_handled(line, previous)
+            waiting = self._open[rank].ranks if rank in self._open and not rank else 0
+            self._open[rank] = _Open(handled, rank in self._chained, ranks=waiting + 1)
             self._chained.discard(rank)
             self._patience = _PATIENCE
             return Part("frame", text)
 
         traceback = self._open.get(rank)
-        if text.lstrip().startswith('File "'):
+        if text.lstrip().startswith('File "') and "Error: " not in text:
             if traceback:
                 if not traceback.frames:
                     traceback.in_library = "-packages" in text
@@ -102,9 +113,19 @@ class Tracebacks:
         text = text.lstrip()
         if traceback is None:
             return Part("exception", text, rank)
-        del self._open[rank]
+        traceback.ranks -= 1
+        if not traceback.ranks:
+            del self._open[rank]
         if not self._open:
             self._patience = 0
         optional_import = traceback.in_library and text.startswith(("ImportError", "ModuleNotFoundError"))
         handled = traceback.handled or (optional_import and "rank" not in rank)
-        return Part("exception", text, rank, handled, traceback.chained)
+        chained, traceback.chained = traceback.chained, False
+        return Part("exception", text, rank, handled, chained)
+
+
+def _is_handled(header: str, previous: str) -> bool:
+    if "WARN" in header.partition(HEADER)[0]:
+        return True
+    from_a_library = "NCCL" in previous or "torch.distributed" in previous or "torch/distributed" in previous
+    return not from_a_library and bool(re.search(_HANDLED, previous[:200].rstrip()))

@@ -1,14 +1,22 @@
-"""Watching a launch's output for failures, and for the first training step."""
+"""Watching a launch's output for failures, and for the first training step.
 
-from collections.abc import Callable
+The catalogue is imported with the first Watcher, so that commands that launch nothing do not pay for it.
+"""
 
-from safe_torchrun.diagnose.ledger import Ledger
-from safe_torchrun.diagnose.stream import Stream
-from safe_torchrun.records.finding import Finding
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from safe_torchrun.diagnose.stream import Stream
+    from safe_torchrun.records.finding import Finding
 
 # Every line of a stream's start is read, even with no mark of an error: start-up is where the unusual
-# ones appear, and this much costs a fraction of a second at worst.
-_UNFILTERED_BYTES = 1 << 19
+# ones appear, and this much costs a tenth of a second at worst.
+_START_BYTES = 1 << 20
+_START_LINES = 3000
 
 
 class Watcher:
@@ -17,11 +25,17 @@ class Watcher:
     def __init__(
         self, on_step: Callable[[], None] | None = None, on_finding: Callable[[Finding], None] | None = None
     ) -> None:
+        from safe_torchrun.diagnose.ledger import Ledger
+
         self._ledger = Ledger(on_step, on_finding)
 
     def stream(self) -> Stream:
         """A sink for one pipe or file, to be fed from one thread in chunks of any size."""
-        return Stream(self._ledger, _UNFILTERED_BYTES)
+        from safe_torchrun.diagnose.stream import Stream
+
+        stream = Stream(self._ledger)
+        stream.attend(_START_BYTES, _START_LINES)
+        return stream
 
     @property
     def trained(self) -> bool:

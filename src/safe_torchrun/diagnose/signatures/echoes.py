@@ -20,11 +20,13 @@ SIGNATURES = (
             "socket progress error",
             "gloo*Socket unexpectedly closed",
             "forcibly closed by the remote host",
+            "Application timeout caused pair closure",
         ),
         cause="A peer closed its connection. That is the echo of a failure elsewhere, and rarely a network "
         "fault.",
         fix="Find the first error in the other ranks' and nodes' logs: an exception, out-of-memory or a "
         "kill.",
+        unless=("NCCL INFO",),
     ),
     Signature(
         "store-gone",
@@ -87,11 +89,13 @@ SIGNATURES = (
             "HCCL error",
             "HCCL function error",
             "hcclCommInitRootInfo*error",
+            "HcclAllreduce*error code",
+            "NCCL failure",
         ),
         cause="The communication library failed, and these lines do not say why.",
         fix="Run again with NCCL_DEBUG=INFO and read the first NCCL WARN line on each node. On Ascend, "
         "read the logs under ~/ascend/log.",
-        unless=("remote process exited",),
+        unless=("remote process exited", "NCCL INFO", "NCCL error handling"),
     ),
     Signature(
         "distributed-error",
@@ -147,6 +151,14 @@ SIGNATURES = (
             "CalledProcessError*python",
             "ProcessRaisedException",
             "ProcessExitedException",
+            "Engine core initialization failed",
+            "WorkerProc initialization failed",
+            "Engine process failed to start",
+            "EngineDeadError",
+            "ActorDiedError",
+            "RayActorError",
+            "A worker died or was killed",
+            "DataLoader worker*exited unexpectedly",
         ),
         cause="A launcher or wrapper reports that its child failed.",
         fix="The cause is further up, in the worker's own output.",

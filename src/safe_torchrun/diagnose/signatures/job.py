@@ -22,10 +22,13 @@ SIGNATURES = (
             "Failed to CUDA calloc",
             "Failed to CUDA malloc",
             "CUBLAS_STATUS_ALLOC_FAILED",
+            "Cuda failure*cudaErrorMemoryAllocation",
+            "MPS backend out of memory",
         ),
         cause="A GPU ran out of memory.",
         fix="Lower the batch size or sequence length, or shard the model. Check with nvidia-smi that "
         "nothing else uses the GPU, and that each rank uses its own.",
+        unless=("NCCL INFO",),
     ),
     Signature(
         "host-out-of-memory",
@@ -40,6 +43,10 @@ SIGNATURES = (
             "std::bad_alloc",
             "OSError: [Errno 12]",
             "DataLoader worker*killed by signal: Killed",
+            "invoked oom-killer",
+            "srun: error:*Out Of Memory",
+            "node running low on memory",
+            "Exceeded job memory limit",
         ),
         cause="A node ran out of main memory.",
         fix="Ask for more memory, use fewer data loader workers, or avoid loading the whole model in "
@@ -79,6 +86,8 @@ SIGNATURES = (
             "DDP expects same model across all ranks",
             "Expected to have finished reduction in the prior iteration",
             "EI0005:",
+            "Expected to mark a variable ready only once",
+            "appears not to match sizes of the same param",
         ),
         cause="The ranks called different collectives, or the same one with different sizes.",
         fix="Make every rank take the same path through the code, with the same model and number of "
@@ -95,6 +104,9 @@ SIGNATURES = (
             "CUDA error: misaligned address",
             "an illegal instruction was encountered",
             "Memory access fault by GPU",
+            "CUDA error: CUBLAS_STATUS",
+            "cuDNN error: CUDNN_STATUS",
+            "launch timed out and was terminated",
         ),
         cause="A GPU kernel crashed. NCCL is often the first to notice, but rarely at fault.",
         fix="Run again with CUDA_LAUNCH_BLOCKING=1 to find the kernel. Look for an index out of range, "
@@ -113,8 +125,6 @@ SIGNATURES = (
         "job",
         Weight.CRASH,
         (
-            "exitcode: -9)",
-            "exitcode : -9 (",
             "exitcode: -9",
             "Signal 9 (SIGKILL)",
             "signal SIGKILL",
@@ -122,10 +132,12 @@ SIGNATURES = (
             "Signals.SIGKILL",
             "srun: error:*: Killed",
             "exitcode: 137)",
+            "exited on signal 9",
         ),
         cause="A process was killed, most often by the kernel when main memory ran out.",
         fix="Look for the kill in dmesg or the scheduler's accounting. Ask for more memory, or load less "
         "in each process.",
+        unless=("forcefully exiting",),
     ),
     Signature(
         "crashed",
@@ -141,6 +153,9 @@ SIGNATURES = (
             "exitcode: -4)",
             "exitcode: -8)",
             "exitcode: 3221225477",
+            "exit code -11",
+            "exitcode: 139)",
+            "SIGSEGV received",
         ),
         cause="A process crashed in native code.",
         fix="Run again with PYTHONFAULTHANDLER=1 to see where, and check that compiled extensions match "
@@ -183,6 +198,7 @@ SIGNATURES = (
             "store->get*wait timeout",
             "Error: Socket Timeout",
             "wait timeout after*keys",
+            "DistStoreError: wait timeout",
         ),
         cause="A rank waited in vain for another, usually rank 0, which was busy, stuck or dead.",
         fix="Read that rank's log. Move long one-rank work such as tokenising ahead of the job, or raise "
@@ -195,6 +211,7 @@ SIGNATURES = (
         (),
         cause="The script printed an exception that it seems to have handled.",
         fix="If nothing else explains the failure, read the traceback above that line.",
+        tentative=True,
     ),
     Signature(
         "outlived-error",
@@ -203,6 +220,7 @@ SIGNATURES = (
         (),
         cause="The job printed this error but carried on, so it may have nothing to do with the failure.",
         fix="Read the end of every node's log.",
+        tentative=True,
     ),
     Signature(
         "aborted",

@@ -29,7 +29,15 @@ SIGNATURES = (
         "gloo-interface",
         "network",
         Weight.CERTAIN,
-        ("Unable to find address for", "Unable to find interface for", "ifa != nullptr"),
+        (
+            "Unable to find address for",
+            "Unable to find interface for",
+            "ifa != nullptr",
+            "interface or hostname can't be empty",
+            "gloo/transport*device.cc*rv != -1",
+            "Unable to find*interface*gloo",
+            "device.cc*rp != nullptr",
+        ),
         cause="Gloo cannot find the interface in GLOO_SOCKET_IFNAME, or one that has the host name's "
         "address.",
         fix="Set GLOO_SOCKET_IFNAME to an exact name from ip -br addr. NCCL's prefixes, = and ^ do not "
@@ -39,7 +47,11 @@ SIGNATURES = (
         "address-family",
         "network",
         Weight.SETUP,
-        ("neither AF_INET(2) nor AF_INET6(10)", "ss1.ss_family == ss2.ss_family"),
+        (
+            "neither AF_INET(2) nor AF_INET6(10)",
+            "ss1.ss_family == ss2.ss_family",
+            "is different from socket family",
+        ),
         cause="A peer's address is of an unexpected family. It has no usable interface, uses IPv6 where "
         "this node uses IPv4, or runs another NCCL version.",
         fix="Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME on every node, and compare the NCCL versions.",
@@ -78,13 +90,15 @@ SIGNATURES = (
             "ncclOsSocketPollConnect",
             "exceeded error retry count",
             "WARN Call to connect failed",
+            "WARN*connect returned",
+            "WARN*Connection refused",
         ),
         cause="NCCL cannot connect to the address that a peer advertised: the peer chose the wrong "
         "interface, or a firewall is in the way.",
         fix="Set NCCL_SOCKET_IFNAME on every node to the interface that joins the nodes, and allow every "
         "TCP port between them. Turning InfiniBand off does not help.",
         remedies=("other-nic",),
-        unless=("retrying", "NCCL INFO"),
+        unless=("retrying", "NCCL INFO", "RAS failed"),
     ),
     Signature(
         "gloo-connect",
@@ -97,6 +111,9 @@ SIGNATURES = (
             "timed out connecting: SO_ERROR",
             "pair.cc*Connect timeout",
             "gloo*failed to connect*willRetry=0",
+            "gloo*SO_ERROR",
+            "gloo*connect: Network is unreachable",
+            "gloo*Connection refused",
         ),
         cause="Gloo cannot connect to the address that a peer advertised: the peer chose the wrong "
         "interface, or a firewall is in the way.",
@@ -126,20 +143,15 @@ SIGNATURES = (
             "gai error",
             "socket.gaierror",
             "c10d*Name or service not known",
+            "Error: Name or service not known",
+            "Error: Temporary failure in name resolution",
+            "Error: host not found",
+            "nodename nor servname provided",
+            "hostname of the rendezvous endpoint",
         ),
         cause="The master's name, or this node's own, does not resolve.",
         fix="Give --master-addr as an IP address, without spaces or brackets, or add the name to "
         "/etc/hosts on every node. On one node, use --master-addr 127.0.0.1 with a --master-port.",
-    ),
-    Signature(
-        "system-error-on-bridge",
-        "network",
-        Weight.STALL,
-        ("ncclSystemError", "unhandled system error"),
-        cause="NCCL failed without a reason while it used an address on Docker's default bridge, which "
-        "other hosts cannot reach.",
-        fix="Run the containers with --network host. Publishing the master port is not enough.",
-        after="bridge-address",
     ),
     Signature(
         "no-route",
@@ -149,6 +161,22 @@ SIGNATURES = (
         cause="A peer's address cannot be reached from this node.",
         fix="Check the master address, the interface that each node uses, and the firewalls.",
         unless=("retrying", "NCCL INFO", "HTTPSConnection", "HTTPConnection", "urlopen"),
+    ),
+    Signature(
+        "ssh",
+        "network",
+        Weight.EXCEPTION,
+        (
+            "Command ssh*returned non-zero exit status 255",
+            "ssh: connect to host",
+            "ssh: Could not resolve hostname",
+            "was not reachable via ssh",
+            "Host key verification failed",
+            "ssh exited with exit code 255",
+            "Permission denied (publickey",
+        ),
+        cause="The launcher cannot log in to another node. DeepSpeed and mpirun start the nodes over ssh.",
+        fix="Make ssh HOST hostname work without a prompt for every host in the hostfile, this one included.",
     ),
     Signature(
         "hccl-interface",

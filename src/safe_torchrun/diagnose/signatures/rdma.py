@@ -43,6 +43,7 @@ SIGNATURES = (
         cause="The RDMA adapter cannot reach GPU memory: GPUDirect RDMA does not work.",
         fix="Load nvidia-peermem, and turn off PCI ACS and the IOMMU.",
         remedies=("gpudirect", "sockets"),
+        unless=("NCCL INFO",),
     ),
     Signature(
         "memlock",
@@ -66,6 +67,7 @@ SIGNATURES = (
         cause="The RDMA adapter refused to register memory.",
         fix="Check that ulimit -l is unlimited where the job runs, and that nvidia-peermem is loaded.",
         remedies=("gpudirect", "sockets"),
+        unless=("NCCL INFO",),
     ),
     Signature(
         "link-layers-differ",
@@ -95,6 +97,7 @@ SIGNATURES = (
         fix="Name connected ports in NCCL_IB_HCA and test them with ib_write_bw. On NCCL 2.21 and later "
         "unset NCCL_IB_GID_INDEX; before that, set it to the RoCE v2 entry in show_gids.",
         remedies=("sockets",),
+        unless=("retrying", "NCCL INFO"),
     ),
     Signature(
         "gid-table",
@@ -117,11 +120,23 @@ SIGNATURES = (
             "ibv_set_ece failed",
             "ibv_post_send*failed",
             "ibv_post_recv*failed",
+            "Call to ibv_*failed",
+            "Call to mlx5dv_*failed",
         ),
         cause="The RDMA driver refused to set up a connection.",
         fix="Check that ulimit -l is unlimited where the job runs, and that rdma-core matches the host's "
         "driver.",
         remedies=("sockets",),
+        unless=(
+            "NCCL INFO",
+            "ibv_open_device",
+            "ibv_query_",
+            "ibv_get_",
+            "ibv_fork_init",
+            "ibv_dereg_mr",
+            "ibv_destroy",
+            "ibv_dealloc",
+        ),
     ),
     Signature(
         "rdma-flushed",
@@ -136,11 +151,15 @@ SIGNATURES = (
         "rdma",
         Weight.LIKELY,
         (
-            "Got completion*with error",
             "Got completion*status=",
             "IBV_WC_RETRY_EXC_ERR",
             "NET/OFI*Request*completed with error",
             "transport retry counter exceeded",
+            "NET/IB*Got completion*error",
+            "Got completion*with error*opcode",
+            "Got completion from peer*error",
+            "NET/IB*Got CQE with error",
+            "Unresponsive receiver",
         ),
         cause="An RDMA transfer failed. At start-up the fabric does not carry RDMA between these ports; "
         "later, the peer has more likely died.",
@@ -189,6 +208,10 @@ SIGNATURES = (
             "Failed to initialize rdma",
             "Unable to find a protocol",
             "GDRCopy",
+            "fi_getinfo",
+            "Unable to find any usable",
+            "Unable to find a usable",
+            "topology",
         ),
     ),
     Signature(

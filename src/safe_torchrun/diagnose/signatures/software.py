@@ -10,7 +10,9 @@ SIGNATURES = (
         (
             "doesn't have NCCL built in",
             "does not have NCCL built in",
-            "PyTorch is not compiled with NCCL support*Error",
+            "Error*PyTorch is not compiled with NCCL support",
+            "has no attribute ProcessGroupNCCL",
+            "cannot import name ProcessGroupNCCL",
         ),
         cause="This build of torch has no NCCL. Windows, macOS and CPU builds never do.",
         fix='Use the Gloo backend (init_process_group("gloo"), or --ddp_backend gloo), or a CUDA build of '
@@ -38,6 +40,13 @@ SIGNATURES = (
             "torch._C*has no attribute _cuda_setDevice",
             "No module named torch._C._distributed_c10d",
             "module signal has no attribute SIGKILL",
+            "torch.distributed*has no attribute is_initialized",
+            "torch.distributed*has no attribute ReduceOp",
+            "No backend type associated with device type",
+            "ProcessGroupGloo*unsupported device type",
+            "Error*torch.distributed is not available",
+            "No module named fcntl",
+            "Error*c10d::*not currently implemented for the MPS",
         ),
         cause="This build of torch, on this operating system, lacks the backend or device that the job asks "
         "for.",
@@ -55,6 +64,8 @@ SIGNATURES = (
             "forward compatibility was attempted on non supported HW",
             "PTX was compiled with an unsupported toolchain",
             "API call is not supported in the installed CUDA driver",
+            "cudaErrorCallRequiresNewerDriver",
+            "hipErrorInsufficientDriver",
         ),
         cause="The NVIDIA driver is older than the CUDA release that torch or NCCL was built for.",
         fix="Update the driver, or install a build of torch for a CUDA release no newer than the one that "
@@ -82,6 +93,7 @@ SIGNATURES = (
             "invalid device function",
             "hipErrorNoBinaryForGpu",
             "Cuda failure*named symbol not found",
+            "device kernel image is invalid",
         ),
         cause="torch, NCCL or an extension was built without code for this model of GPU.",
         fix="Install builds that list this GPU's architecture (see torch.cuda.get_arch_list()).",
@@ -96,6 +108,32 @@ SIGNATURES = (
         "system's package.",
     ),
     Signature(
+        "torch-versions-differ",
+        "versions",
+        Weight.PRECISE,
+        ("sizeof(impl_) == bytes.size()",),
+        cause="A peer's Gloo address has the wrong size: the nodes run different builds of torch.",
+        fix="Install the same torch on every node.",
+    ),
+    Signature(
+        "cuda-libraries",
+        "versions",
+        Weight.EXCEPTION,
+        (
+            "Error*libcudart.so*cannot open shared object",
+            "Error*libcudnn.so*cannot open shared object",
+            "Error*libcublas.so*cannot open shared object",
+            "Error*undefined symbol*nvJitLink",
+            "Error*undefined symbol: _ZN",
+            "does not match the version torch was compiled with",
+            "mismatches the version that was used to compile",
+        ),
+        cause="torch, an extension and the CUDA libraries were not built for each other.",
+        fix="Reinstall the extension for this torch and its CUDA release, and take other CUDA "
+        "installations off LD_LIBRARY_PATH.",
+        unless=("Warning", "dlerror"),
+    ),
+    Signature(
         "nccl-library",
         "versions",
         Weight.CERTAIN,
@@ -103,11 +141,12 @@ SIGNATURES = (
             "undefined symbol*nccl",
             "libnccl.so*cannot open shared object file",
             "librccl.so*cannot open shared object file",
+            "libtorch_cuda.so*undefined symbol",
         ),
         cause="The NCCL library that torch was built for is missing, or another one is found first.",
         fix="Reinstall the nvidia-nccl package that this torch requires, and take other copies of libnccl "
         "off LD_LIBRARY_PATH and LD_PRELOAD.",
-        unless=("plugin", "libnccl-net"),
+        unless=("plugin", "libnccl-net", "NCCL INFO"),
     ),
     # A peer that speaks another version of the bootstrap protocol sends structures of another size.
     Signature(
