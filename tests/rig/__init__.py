@@ -1,4 +1,4 @@
-"""Test hosts in network namespaces, for tests, benchmarks and the demo. See README.md."""
+"""Test hosts in network namespaces, for tests, benchmarks and the demo. See docs/testing.md."""
 
 from .cluster import Cluster
 from .host import Host, Names

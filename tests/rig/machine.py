@@ -27,9 +27,9 @@ def program(name: str) -> str:
 
 
 def cached(name: str) -> Path:
-    """A download of scripts/test, such as nccl-2.20.5 or torch-2.3."""
+    """A download of scripts/fetch, such as nccl-2.20.5 or torch-2.3."""
     if not (CACHE / name).is_dir():
-        raise Unavailable(f".cache/{name} is missing: scripts/test fetches it where it can")
+        raise Unavailable(f".cache/{name} is missing: scripts/fetch {name} downloads it")
     return CACHE / name
 
 

@@ -43,6 +43,7 @@ class RdmaPort:
     state: Literal["DOWN", "INIT", "ARMED", "ACTIVE"] = "ACTIVE"
     link_layer: Literal["InfiniBand", "Ethernet"] = "InfiniBand"
     # (GID, type) by index, in sysfs's spelling; the other type is "RoCE v2".
+    # An Ethernet port connects only from a GID of that type that is not link-local.
     gids: tuple[tuple[str, str], ...] = (("fe80:0000:0000:0000:0000:0000:0000:0001", "IB/RoCE v1"),)
     netdev: str = "eth0"  # that a RoCE port's GIDs belong to
     fails: Literal["", "open", "reg_mr", "create_cq", "modify_qp"] = ""  # though the port looks healthy
