@@ -1,13 +1,18 @@
 """`accelerate launch`'s command line and configuration, to a Job and back."""
 
+import functools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
+from safe_torchrun.host.files import read
+from safe_torchrun.host.libraries import find_in
 from safe_torchrun.launchers import amendments, values
-from safe_torchrun.launchers.accelerate_config import config_path, read_config
+from safe_torchrun.launchers.accelerate_config import config_path, encoding_warnings, read_config
 from safe_torchrun.launchers.program import Command, Program
+from safe_torchrun.launchers.torchrun_flags import pet_variable
 from safe_torchrun.launchers.words import Syntax, Words
+from safe_torchrun.records.errors import UsageError
 from safe_torchrun.records.job import Change, Job, Rendezvous
 
 _SWITCHES = (
@@ -21,6 +26,7 @@ SYNTAX = Syntax(
     name_of=lambda flag: flag[2:].replace("_", "-"),
     switches=frozenset(_SWITCHES.split()),
     short={"h": "help", "q": "quiet", "m": "module", "t": "tee"},
+    open_ended=True,
 )
 
 _FLAGS = {
@@ -30,6 +36,8 @@ _FLAGS = {
     "master-port": "main-process-port",
     "total": "num-processes",
 }
+# torchrun's settings that accelerate has no flag for. Their PET_ variables get through.
+_BY_VARIABLE = ("local-addr", "rdzv-id")
 # Any of these flags makes accelerate disregard the file's distributed_type.
 _MODES = {
     "use-deepspeed": "DEEPSPEED",
@@ -38,8 +46,14 @@ _MODES = {
     "multi-gpu": "MULTI_GPU",
     "tpu": "XLA",
 }
+_SIMPLE_MODES = ("NO", "MULTI_CPU")  # its simple launcher starts one process, with no rank
 _NOT_FOR_THE_TRIAL = ("module", "no-python", "max-restarts", "tee", "log-dir")
 _RANK_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
+# What brings torch the devices that accelerate counts and we cannot.
+_OTHER_DEVICES = (
+    *("torch_mlu", "torch_musa", "torch_sdaa", "torch_neuronx", "habana_frameworks"),
+    *("intel_extension_for_pytorch", "torch/lib/libtorch_xpu.so"),
+)
 
 
 class Accelerate:
@@ -51,23 +65,33 @@ class Accelerate:
         environ: Mapping[str, str],
         keep: Collection[str],
     ) -> None:
+        if not words.script:
+            raise UsageError("accelerate launch needs a script to run")
         self.program = program
         self._words = words
+        self._environ = environ
+        self._count_gpus = functools.cache(count_gpus)
         self._path = config_path(words.values, environ)
-        self._flags = {**(read_config(self._path) if self._path else {}), **words.values}
-        if "num-processes" not in self._flags:  # accelerate then counts this machine's GPUs only
-            self._flags["num-processes"] = "1" if self._path or "cpu" in self._flags else str(count_gpus() or 1)
-        job = self._read_job(environ)
-        given = {setting for setting, flag in _FLAGS.items() if flag in self._flags} | set(keep)
+        self._config = read_config(self._path) if self._path else {}
+        self._flags = {**self._config, **words.values}
+        if not self._flags.get("main-process-ip"):
+            self._flags.pop("main-process-ip", None)
+
+        given = {setting for setting, flag in _FLAGS.items() if flag in self._flags}
         if "machine-rank" not in words.values:
             given.discard("node-rank")  # one file serves every node, so its rank says nothing of this one
-        automatic = self._flags.get("num-machines") == "auto"
-        job = (amendments.from_scheduler if automatic else amendments.from_environment)(job, given, environ)
-        job = replace(job, rendezvous=self._rendezvous(job.nnodes, count_gpus, environ))
-        if job.rendezvous == "none" and job.nnodes > 1:
-            job = self._join_machines(job, count_gpus(), environ)
-        if job.can_meet:
-            job = self._complete(job, count_gpus, keep)
+        job = self._read_job()
+        if automatic := self._flags.get("num-machines") == "auto":
+            job = amendments.from_scheduler(job, {*given, *keep}, environ)
+        job = replace(job, rendezvous=self._rendezvous(job))
+        if job.rendezvous == "none" and not self._has_other_devices:
+            job = self._join_machines(job) if job.nnodes > 1 else _warn_of_one_process(job)
+        if job.can_meet and job.nnodes > 1:
+            if not automatic:
+                job = amendments.from_environment(job, {*given, *keep}, environ)
+            job = self._complete(job, keep)
+        if job.rendezvous == "c10d":
+            job = self._under_c10d(job)
         amendments.check_shared_port(job)
         self.job = job
 
@@ -75,96 +99,152 @@ class Accelerate:
         if flag not in self._flags:
             return default
         name = flag.replace("-", "_")
-        return read(self._flags[flag], f"--{name}" if flag in self._words.values else f"{name} in {self._path}")
+        origin = f"--{name}" if flag in self._words.values else f"{name} in {self._path}"
+        return read(self._flags[flag], origin)
 
     @property
     def _mode(self) -> str:
         chosen = (mode for flag, mode in _MODES.items() if flag in self._flags)
         return "NO" if "cpu" in self._flags else next(chosen, self._flags.get("distributed-type", "NO"))
 
-    def _read_job(self, environ: Mapping[str, str]) -> Job:
-        flags = self._flags
+    @property
+    def _on_cpu(self) -> bool:
+        use_cpu = self._mode == "NO" and self._flags.get("use-cpu", "").lower() in ("1", "true")
+        return use_cpu or "cpu" in self._flags or self._mode == "MULTI_CPU"
+
+    @property
+    def _has_other_devices(self) -> bool:
+        installed = any(find_in(self.program.import_path, name) for name in _OTHER_DEVICES)
+        return installed and not self._on_cpu and not self._count_gpus()
+
+    @property
+    def _counts_devices(self) -> bool:
+        """With no file, num_processes defaults to this machine's devices, however many machines there are."""
+        return not (self._path or "num-processes" in self._flags or "cpu" in self._flags)
+
+    def _total(self) -> int | None:
+        if self._counts_devices:
+            return None if self._has_other_devices else self._count_gpus() or 1
+        return self._number("num-processes", 1, functools.partial(values.whole_number, least=1))
+
+    def _read_job(self) -> Job:
+        flags, environ = self._flags, self._environ
         conf = values.read_conf(flags.get("rdzv-conf", ""))
-        nnodes = 1 if flags.get("num-machines") == "auto" else self._number("num-machines", 1, values.node_count)
-        # One machine ignores both the address and the rank.
-        address = flags.get("main-process-ip") if nnodes > 1 or flags.get("num-machines") == "auto" else None
-        on_cpu = "cpu" in flags or flags.get("use-cpu") == "1" or self._mode == "MULTI_CPU"
+        automatic = flags.get("num-machines") == "auto"
+        nnodes = 1 if automatic else self._number("num-machines", 1, values.node_count)
+        several = automatic or nnodes > 1  # one machine ignores both the address and the rank
+        address = flags.get("main-process-ip") if several else environ.get("PET_MASTER_ADDR")
+        total = self._total()
+        on_cpu = self._on_cpu or amendments.asks_for_cpu(self._words.script[1:], environ)
         return Job(
             script=os.path.basename(self._words.script[0]),
             nnodes=nnodes,
-            node_rank=self._number("machine-rank", 0) if nnodes > 1 else 0,
-            total=self._number("num-processes", 1, lambda text, what: values.whole_number(text, what, least=1)),
+            node_rank=self._number("machine-rank", 0) if several else 0,
+            nproc=None if total is None else Job.nproc,
+            total=total,
             master_addr=values.host_name(address, "main_process_ip") if address else Job.master_addr,
             master_port=self._number("main-process-port", Job.master_port, values.port_number),
+            rdzv_id=environ.get("PET_RDZV_ID", Job.rdzv_id),
             is_host=values.is_host(conf),
             local_addr=environ.get("PET_LOCAL_ADDR") or None,
             join_timeout=values.join_timeout(flags.get("rdzv-backend", "static"), conf),
             max_restarts=self._number("max-restarts", 0),
-            device="cpu" if on_cpu or amendments.asks_for_cpu(self._words.script[1:], environ) else "gpu",
+            device="cpu" if on_cpu else "gpu",
             gpu_ids=None if flags.get("gpu-ids", "all") == "all" else flags["gpu-ids"],
             redirects=environ.get("PET_REDIRECTS", "0") != "0",
             log_dir=flags.get("log-dir"),
+            warnings=encoding_warnings(self._path) if self._path else (),
         )
 
-    def _rendezvous(self, nnodes: int, count_gpus: Callable[[], int], environ: Mapping[str, str]) -> Rendezvous:
-        flags, mode = self._flags, self._mode
-        if mode == "XLA" or flags.get("compute-environment") == "AMAZON_SAGEMAKER" or "mpirun-hostfile" in flags:
+    def _rendezvous(self, job: Job) -> Rendezvous:
+        flags, mode, environ = self._flags, self._mode, self._environ
+        if mode == "XLA" or flags.get("compute-environment") == "AMAZON_SAGEMAKER":
             return "delegated"
-        if mode == "DEEPSPEED" and nnodes > 1 and flags.get("deepspeed-multinode-launcher") != "standard":
+        if mode == "DEEPSPEED" and job.nnodes > 1 and self._deepspeed_launcher() != "standard":
             return "delegated"
-        if mode in ("NO", "MULTI_CPU"):
+        if mode in _SIMPLE_MODES:
             # With no file, several GPUs turn the multi-GPU launcher on by themselves.
-            several = not self._path and "cpu" not in flags and flags["num-processes"] != "1" and count_gpus() > 1
-            if not several:
-                ranked_by_hand = any(environ.get(name, "1") != "1" for name in _RANK_VARIABLES)
-                return "delegated" if nnodes > 1 and ranked_by_hand and self._on_cpu else "none"
-        backend = flags.get("rdzv-backend", "static")
-        return "static" if backend == "static" else "c10d" if backend == "c10d" else "external"
+            turns_on = not self._path and "cpu" not in flags and job.total != 1 and self._count_gpus() > 1
+            if not turns_on:
+                has_world = any(environ.get(name, "1") != "1" for name in _RANK_VARIABLES)
+                ranked_by_others = has_world and (self._on_cpu or "LOCAL_RANK" in environ)
+                return "delegated" if ranked_by_others or "mpirun-hostfile" in flags else "none"
+        if job.nnodes == 1 and environ.get("PET_NNODES", "1") not in ("1", "1:1"):
+            return "delegated"  # Kubeflow's variables make a job of many nodes behind accelerate's back
+        return self._backend
 
     @property
-    def _on_cpu(self) -> bool:
-        return "cpu" in self._flags or self._mode == "MULTI_CPU"
+    def _backend(self) -> Rendezvous:
+        backend = self._flags.get("rdzv-backend", "static")
+        return "static" if backend == "static" else "c10d" if backend == "c10d" else "external"
 
-    def _join_machines(self, job: Job, gpus: int, environ: Mapping[str, str]) -> Job:
-        """Its simple launcher starts one process with no rank, whatever num_machines says."""
+    def _deepspeed_launcher(self) -> str:
+        """A nested key beats its flag, except in releases that record which flags were given."""
+        key = "deepspeed-multinode-launcher"
+        if key in self._config and key in self._words.values:
+            source = find_in(self.program.import_path, "accelerate/commands/launch.py")
+            if source is None or "nondefault" not in read(source):
+                return self._config[key]
+        return self._flags.get(key, "pdsh")
+
+    def _join_machines(self, job: Job) -> Job:
         reason = f"otherwise each of the {job.nnodes} machines would train alone"
         changes = [Change("multi-gpu", "off", "on", reason)]
-        if (self._on_cpu or not gpus) and "ACCELERATE_USE_CPU" not in environ:
-            changes.append(Change("ACCELERATE_USE_CPU", None, "true", "this job runs on the CPU, with Gloo"))
-        return replace(job, rendezvous="static", changes=(*job.changes, *changes))
+        if (self._on_cpu or not self._count_gpus()) and not amendments.accelerate_uses_cpu(self._environ):
+            old = self._environ.get("ACCELERATE_USE_CPU")
+            changes.append(Change("ACCELERATE_USE_CPU", old, "true", "this job runs on the CPU, with Gloo"))
+        return replace(job, rendezvous=self._backend, changes=(*job.changes, *changes))
 
-    def _complete(self, job: Job, count_gpus: Callable[[], int], keep: Collection[str]) -> Job:
-        """Supply what accelerate needs and has no sound default for."""
-        if job.nnodes > 1:
-            changed = {change.name for change in job.changes}
-            for setting, value in (("node-rank", job.node_rank), ("master-port", job.master_port)):
-                if _FLAGS[setting] not in self._flags and setting not in changed:
-                    job = amendments.amend(job, setting, value or 0, "by default", repair=False, given=False)
-            if "main-process-ip" not in self._flags and "master-addr" not in changed:
-                refusal = f"num_machines is {job.nnodes}, but nothing says where node 0 is: give --main_process_ip."
-                return replace(job, rendezvous="none", refusal=refusal)
-            if not self._path and "num-processes" not in self._words.values and "nproc" not in keep:
-                total = job.nnodes * (count_gpus() or 1)
-                job = amendments.amend(job, "total", total, "it is the total, and defaults to one machine's GPUs")
-        if job.rendezvous == "c10d":
-            job = replace(job, node_rank=None)
-            if "same-network" in self._flags and job.nnodes > 1:
-                reason = "with c10d it makes each machine meet itself on localhost"
-                job = replace(job, changes=(*job.changes, Change("same-network", "on", "off", reason)))
+    def _complete(self, job: Job, keep: Collection[str]) -> Job:
+        """Supply what several machines need, and accelerate has no sound default for."""
+        known = {change.name for change in job.changes}
+        known |= {setting for setting, flag in _FLAGS.items() if flag in self._flags}
+        if "master-addr" not in known:
+            refusal = (
+                f"num_machines is {job.nnodes}, but nothing says where node 0 is: give --main_process_ip."
+            )
+            return replace(job, rendezvous="none", refusal=refusal)
+        if "node-rank" not in known and not self._path:
+            job = amendments.amend(job, "node-rank", 0, "by default", repair=False, given=False)
+        if "master-port" not in known:  # 0.31 would dial the port "None"
+            job = amendments.amend(
+                job, "master-port", Job.master_port, "by default", repair=False, given=False
+            )
+        if self._counts_devices and job.total:
+            reason = "it is the total, and defaults to one machine's GPUs"
+            if job.total < job.nnodes and "nproc" not in keep:
+                return amendments.amend(job, "total", job.nnodes * job.total, reason)
+            warning = f"give --num_processes {job.nnodes * job.total} to use every GPU: {reason}."
+            job = replace(job, warnings=(*job.warnings, warning))
+        return job
+
+    def _under_c10d(self, job: Job) -> Job:
+        job = replace(job, node_rank=None)
+        if job.nnodes == 1:  # it passes on no endpoint
+            endpoint = self._environ.get("PET_RDZV_ENDPOINT") or "localhost"
+            host, port = values.split_endpoint(endpoint, values.C10D_PORT)
+            return replace(job, master_addr=host, master_port=port)
+        if "same-network" in self._flags:
+            reason = "with c10d it makes each machine meet itself on localhost"
+            return replace(job, changes=(*job.changes, Change("same-network", "on", "off", reason)))
         return job
 
     def spell(self, setting: str) -> str:
-        if setting == "local-addr":
-            return "PET_LOCAL_ADDR"
+        if setting in _BY_VARIABLE:
+            return pet_variable(setting)
+        setting = "total" if setting == "nproc" else setting
         return "--" + _FLAGS.get(setting, setting).replace("-", "_")
 
     def command(self, settings: Mapping[str, str], script: Sequence[str] = ()) -> Command:
         flags = {_FLAGS.get(name, name): value for name, value in settings.items()}
-        variables: dict[str, str | None] = {"PET_REDIRECTS": None} if script else {}
+        nnodes = int(settings.get("nnodes", self.job.nnodes))
+        variables = self._take_variables(flags, nnodes)
         dropped = list(_NOT_FOR_THE_TRIAL) if script else []
         added = []
-        if "local-addr" in flags:
-            variables["PET_LOCAL_ADDR"] = flags.pop("local-addr")
+        if script:
+            variables["PET_REDIRECTS"] = None
+        if "nproc" in flags:
+            flags.setdefault("num-processes", str(int(flags.pop("nproc")) * nnodes))
         if "rdzv-conf" in flags:
             flags["rdzv-conf"] = values.extend_conf(self._flags.get("rdzv-conf", ""), flags["rdzv-conf"])
         if flags.pop("same-network", None):
@@ -177,5 +257,31 @@ class Accelerate:
             if self.job.gpu_ids and "," not in self.job.gpu_ids:
                 variables["CUDA_VISIBLE_DEVICES"], flags["gpu-ids"] = self.job.gpu_ids, "all"
         added += [f"--{name.replace('-', '_')}={value}" for name, value in flags.items()]
-        argv = (*self.program.argv, *self._words.without([*flags, *dropped]), *added, *(script or self._words.tail))
-        return Command(argv, variables)
+        kept = self._words.without([*flags, *dropped])
+        return Command((*self.program.argv, *added, *kept, *(script or self._words.tail)), variables)
+
+    def _take_variables(self, flags: dict[str, str], nnodes: int) -> dict[str, str | None]:
+        """Move from `flags` into PET_ variables what accelerate would not pass on to torchrun."""
+        variables: dict[str, str | None] = {
+            pet_variable(name): flags.pop(name) for name in _BY_VARIABLE if name in flags
+        }
+        if nnodes > 1:
+            return variables
+        if self.job.rendezvous == "c10d" and flags.keys() & {"main-process-ip", "main-process-port"}:
+            variables["PET_RDZV_ENDPOINT"] = values.join_endpoint(
+                flags.pop("main-process-ip", self.job.master_addr),
+                flags.get("main-process-port", self.job.master_port),
+            )
+        elif "main-process-ip" in flags:
+            variables["PET_MASTER_ADDR"] = flags.pop("main-process-ip")
+        return variables
+
+
+def _warn_of_one_process(job: Job) -> Job:
+    if (job.total or 1) == 1:
+        return job
+    warning = (
+        f"accelerate will start one process, not {job.total}. Add --multi_gpu, "
+        "and for a job on the CPU set ACCELERATE_USE_CPU=true in place of --cpu."
+    )
+    return replace(job, warnings=(*job.warnings, warning))

@@ -1,5 +1,6 @@
 """accelerate's configuration file. We read it, and never write it: flags beat the file."""
 
+import codecs
 import json
 import os
 from collections.abc import Mapping
@@ -20,6 +21,8 @@ _NESTED = {"deepspeed_config": "deepspeed_multinode_launcher", "mpirun_config": 
 
 def config_path(flags: Mapping[str, str], environ: Mapping[str, str]) -> Path | None:
     if "config-file" in flags:
+        if not flags["config-file"]:
+            raise UsageError("--config_file needs a value")
         return Path(flags["config-file"])
     cache = environ.get("XDG_CACHE_HOME", "~/.cache")
     home = os.path.expanduser(environ.get("HF_HOME", os.path.join(cache, "huggingface")))
@@ -32,7 +35,7 @@ def read_config(path: Path) -> dict[str, str]:
     text = read_text(path)
     try:
         content = json.loads(text) if path.suffix == ".json" else yaml.safe_load(text)
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
+    except Exception as error:  # besides its own errors, PyYAML lets out whatever a bad tag causes
         raise UsageError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict) or "distributed_type" not in content:
         raise UsageError(f"{path} is not an accelerate configuration: it has no distributed_type")
@@ -45,7 +48,18 @@ def read_config(path: Path) -> dict[str, str]:
     return {key.replace("_", "-"): _as_text(value) for key, value in found.items() if value is not None}
 
 
+def encoding_warnings(path: Path) -> tuple[str, ...]:
+    """We read more encodings than accelerate, whose own complaint does not name the file."""
+    if not path.is_file():  # a pipe has nothing left to read
+        return ()
+    data = path.read_bytes()
+    is_utf8 = b"\0" not in data and data.decode(errors="ignore").encode() == data
+    if is_utf8 and not (path.suffix == ".json" and data.startswith(codecs.BOM_UTF8)):
+        return ()
+    return (f"accelerate will fail to read {path}: save it as UTF-8 without a byte order mark.",)
+
+
 def _as_text(value: object) -> str:
     if isinstance(value, list):
-        return ",".join(map(_as_text, value))
+        return ",".join(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)

@@ -11,17 +11,23 @@ from safe_torchrun.records.errors import UsageError
 from safe_torchrun.records.job import Change, Job
 
 _CPU_REQUEST = re.compile(
-    r"""(?:^|\s)(?:--)?(?:
-        (?:use[_-]cpu|no[_-]cuda|cpu)(?:(?:[=\s]|:\s*)(?:true|1)\b|(?=\s+--|\s*$))
-      | (?:\w+[_-])?backend(?:[=\s]|:\s*)["']?gloo\b
-      | (?:device|accelerator)(?:[=\s]|:\s*)["']?cpu\b
+    r"""(?:^|\s)(?:
+        --(?:use[_-]cpu|no[_-]cuda|cpu)(?=\s+--|\s*$)
+      | (?:--)?(?:use[_-]cpu|no[_-]cuda)(?:[=\s]|:\s*)(?:true|1)\b
+      | (?:--)?cpu(?:[=\s]|:\s*)true\b
+      | (?:--)?(?:\w+[_.-])?backend(?:[=\s]|:\s*)["']?gloo\b
+      | (?:--)?(?:trainer\.)?(?:device|accelerator)(?:[=\s]|:\s*)["']?cpu\b
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
+# A comment, or a nested `device`: that is where DeepSpeed offloads to, in a job that trains on GPUs.
+_NOT_A_REQUEST = re.compile(r"#.*|^\s+device:.*")
 _MAX_CONFIG_BYTES = 1 << 20
 
 
-def amend(job: Job, setting: str, new: str | int, reason: str, *, repair: bool = True, given: bool = True) -> Job:
+def amend(
+    job: Job, setting: str, new: str | int, reason: str, *, repair: bool = True, given: bool = True
+) -> Job:
     field = setting.replace("-", "_")
     change = Change(setting, str(getattr(job, field)) if given else None, str(new), reason, repair)
     fields: dict[str, Any] = {field: new, "changes": (*job.changes, change)}
@@ -34,7 +40,8 @@ def from_scheduler(job: Job, given: Collection[str], environ: Mapping[str, str])
     settings: dict[str, str | int] = {"nnodes": values.node_count(str(found.nnodes), "the number of nodes")}
     if job.rendezvous == "static":
         settings["node-rank"] = found.node_rank
-    settings |= {"master-addr": found.master_addr, "master-port": found.master_port}
+    settings["master-addr"] = values.host_name(found.master_addr, f"{found.scheduler}'s first node")
+    settings["master-port"] = found.master_port
     for setting, value in settings.items():
         if setting == "nnodes" or setting not in given:
             job = amend(job, setting, value, f"from {found.scheduler}", repair=False, given=False)
@@ -43,8 +50,10 @@ def from_scheduler(job: Job, given: Collection[str], environ: Mapping[str, str])
 
 def from_environment(job: Job, given: Collection[str], environ: Mapping[str, str]) -> Job:
     """The launchers ignore MASTER_ADDR and its kin, and then every node waits for the others on itself."""
-    if job.nnodes == 1 or job.rendezvous != "static" or "master-addr" in given:
+    if job.nnodes == 1 or not job.can_meet or "master-addr" in given:
         return job
+    if job.rendezvous == "c10d":
+        given = {*given, "node-rank"}  # it assigns the ranks itself
     for setting, variable, read in (
         ("master-addr", "MASTER_ADDR", values.host_name),
         ("master-port", "MASTER_PORT", values.port_number),
@@ -61,15 +70,20 @@ def check_shared_port(job: Job) -> None:
         raise UsageError("port 0 means another port on each node: give all nodes the same master port")
 
 
+def accelerate_uses_cpu(environ: Mapping[str, str]) -> bool:
+    return environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "t", "yes", "y", "on")
+
+
 def asks_for_cpu(arguments: Sequence[str], environ: Mapping[str, str]) -> bool:
     """Whether the script is told to use the CPU or Gloo, by its arguments or a YAML file among them."""
-    if environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes"):
+    if accelerate_uses_cpu(environ):
         return True
     texts = [" ".join(arguments)]
     for path in (Path(word) for word in arguments if word.endswith((".yaml", ".yml"))):
         try:
             if path.is_file() and path.stat().st_size < _MAX_CONFIG_BYTES:
-                texts += [line.partition("#")[0] for line in path.read_text("utf-8-sig", "replace").splitlines()]
+                lines = path.read_text("utf-8-sig", "replace").splitlines()
+                texts += [_NOT_A_REQUEST.sub("", line) for line in lines]
         except OSError:
             continue
     return any(map(_CPU_REQUEST.search, texts))

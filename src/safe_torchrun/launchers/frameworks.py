@@ -1,5 +1,6 @@
 """What LLaMA-Factory and ms-swift need around the torchrun command that they build."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -22,7 +23,8 @@ _MIRRORS = {
 
 def adapt(job: Job, script: str, environ: Mapping[str, str], keep: Collection[str]) -> Job:
     if _LLAMA_FACTORY.search(script):
-        job = _adapt_llama_factory(job, environ, keep)
+        if os.path.isabs(script):  # as its front end writes it; a command typed by hand means what it says
+            job = _adapt_llama_factory(job, environ, keep)
     elif not _SWIFT.search(script):
         return job
     return replace(job, device=job.device or "gpu")

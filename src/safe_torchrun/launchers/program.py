@@ -16,6 +16,9 @@ from safe_torchrun.records.job import Job
 # An interpreter that cannot print its path in this time is on a filesystem that has gone away.
 INTERPRETER_TIMEOUT = 20.0
 
+# The working directory goes first, so that a json.py of the user's is not imported.
+_PRINT_PATH = "import sys; sys.path[:] = filter(None, sys.path); import json; print(json.dumps(sys.path))"
+
 
 @dataclass(frozen=True)
 class Program:
@@ -52,13 +55,15 @@ def find_program(name: str, module: str, environ: Mapping[str, str]) -> Program:
     folders = os.get_exec_path(dict(environ))
     if os.path.realpath(ours) not in map(os.path.realpath, folders):
         folders = [ours, os.path.dirname(sys.executable), *folders]
-    script = shutil.which(name, path=os.pathsep.join(folders))
-    if script is None:
-        return program_in((sys.executable, "-m", module), sys.executable, environ)
-    return program_in((script,), _interpreter_of(script), environ)
+    for folder in folders:
+        script = shutil.which(name, path=folder or os.curdir)
+        # A link named torchrun that leads to safe-torchrun would have us start ourselves without end.
+        if script and not os.path.basename(os.path.realpath(script)).startswith("safe-"):
+            return program_in((script,), _interpreter_of(script, environ), environ)
+    return program_in((sys.executable, "-m", module), sys.executable, environ)
 
 
-def _interpreter_of(script: str) -> str:
+def _interpreter_of(script: str, environ: Mapping[str, str]) -> str:
     """The Python in a shebang, in the line after `#!/bin/sh`, or else the one beside the script."""
     try:
         with open(script, "rb") as file:
@@ -67,24 +72,26 @@ def _interpreter_of(script: str) -> str:
         head = ""
     if match := re.match(r"""(?:#!\s*|#!/bin/sh\n'''exec' ["']?)(/[^\n"']*?/python[\d.]*)["'\s]""", head):
         return match[1]
+    if match := re.match(r"#!\s*\S*/env (python[\d.]*)\s", head):
+        return shutil.which(match[1], path=environ.get("PATH")) or sys.executable
     folder = Path(script).parent
     return shutil.which("python", path=os.pathsep.join([str(folder), str(folder.parent)])) or sys.executable
 
 
 def program_in(argv: Sequence[str], python: str, environ: Mapping[str, str]) -> Program:
     # A virtual environment's python is a link to the base one, so compare the folders.
-    same_folder = os.path.realpath(os.path.dirname(python)) == os.path.realpath(os.path.dirname(sys.executable))
-    if same_folder and os.path.realpath(python) == os.path.realpath(sys.executable):
+    folders = {os.path.realpath(os.path.dirname(path)) for path in (python, sys.executable)}
+    if len(folders) == 1 and os.path.realpath(python) == os.path.realpath(sys.executable):
         return Program(tuple(argv), tuple(sys.path))
     try:
         answer = subprocess.run(
-            [python, "-c", "import sys; path = sys.path[1:]; del sys.path[0]; import json; print(json.dumps(path))"],
+            [python, "-c", _PRINT_PATH],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=INTERPRETER_TIMEOUT,
             env=environ,
         )
         import_path = tuple(json.loads(answer.stdout.splitlines()[-1]))
-    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+    except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired):
         import_path = ()
     return Program(tuple(argv), import_path, shares_our_python=False)

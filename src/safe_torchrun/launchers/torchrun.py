@@ -11,8 +11,9 @@ from safe_torchrun.launchers.words import Words
 from safe_torchrun.records.errors import UsageError
 from safe_torchrun.records.host import Version
 from safe_torchrun.records.job import Job, Rendezvous
+from safe_torchrun.records.node import MAX_NODES
 
-C10D_PORT = 29400
+C10D_PORT = values.C10D_PORT
 
 _VALUES = (
     "nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf max-restarts log-dir redirects tee "
@@ -28,7 +29,12 @@ _NOT_FOR_THE_TRIAL = (
 
 class Torchrun:
     def __init__(
-        self, program: Program, words: Words, torch: Version, environ: Mapping[str, str], keep: Collection[str]
+        self,
+        program: Program,
+        words: Words,
+        torch: Version,
+        environ: Mapping[str, str],
+        keep: Collection[str],
     ) -> None:
         self.program = program
         self._words = words
@@ -38,16 +44,34 @@ class Torchrun:
         job = _read_job(self._flags, torch)
         device = "cpu" if amendments.asks_for_cpu(words.script[1:], environ) else job.device
         job = replace(job, script=os.path.basename(self._script), device=device)
-        given = {*self._flags, *keep}
-        if self._flags.get("rdzv-endpoint"):
+        job = frameworks.adapt(self._fill_in(job, keep), self._script, environ, keep)
+        amendments.check_shared_port(job)
+        if job.nproc == 0:
+            raise UsageError("--nproc-per-node must be at least 1, not 0")
+        if job.rendezvous == "standalone" and job.nnodes > 1 and not job.elastic:
+            refusal = (
+                f"--standalone makes a rendezvous that no other node can join, and --nnodes waits for "
+                f"{job.nnodes}. Leave out one of the two."
+            )
+            job = replace(job, refusal=refusal)
+        self.job = job
+
+    def _fill_in(self, job: Job, keep: Collection[str]) -> Job:
+        flags = self._flags
+        given = {*flags, *keep}
+        if flags.get("rdzv-endpoint"):
             given |= {"master-addr", "master-port"}
         elif job.rendezvous != "static":
-            given -= {"master-addr", "master-port"}  # only static reads them
-        fill = amendments.from_scheduler if self._flags.get("nnodes") == "auto" else amendments.from_environment
-        self.job = frameworks.adapt(fill(job, given, environ), self._script, environ, keep)
-        amendments.check_shared_port(self.job)
-        if self.job.nproc == 0:
-            raise UsageError("--nproc-per-node must be at least 1, not 0")
+            given -= {"master-addr", "master-port"} - set(keep)  # only static reads them
+        if flags.get("nnodes") == "auto":
+            return amendments.from_scheduler(job, given, self._environ)
+        if job.can_meet and job.nnodes > 1 and "master-addr" in flags.keys() - given:
+            reason = "c10d ignores --master-addr and --master-port, so each node would meet itself"
+            for setting, read in (("master-addr", values.host_name), ("master-port", values.port_number)):
+                if setting in flags.keys() - given:
+                    job = amendments.amend(job, setting, read(flags[setting], f"--{setting}"), reason)
+            return job
+        return amendments.from_environment(job, given, self._environ)
 
     def spell(self, setting: str) -> str:
         if setting in ("master-addr", "master-port") and self._uses_endpoint:
@@ -71,8 +95,9 @@ class Torchrun:
             )
         argv = (
             *self.program.argv,
-            *self._words.without([*flags, *dropped]),
+            # First, where they reach torchrun even if an unknown flag made us misplace the script.
             *(f"--{name}={value}" for name, value in flags.items()),
+            *self._words.without([*flags, *dropped]),
             *(script or self._words.tail),
         )
         unset = dict.fromkeys(name for name in map(pet_variable, dropped) if name in self._environ)
@@ -80,9 +105,11 @@ class Torchrun:
 
 
 def _with_defaults(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
-    defaults = {name: environ[pet_variable(name)] for name in _VALUES.split() if pet_variable(name) in environ}
+    defaults = {
+        name: environ[pet_variable(name)] for name in _VALUES.split() if pet_variable(name) in environ
+    }
     for name in _SWITCHES:
-        if values.whole_number(environ.get(pet_variable(name), "0"), pet_variable(name)):
+        if values.integer(environ.get(pet_variable(name), "0"), pet_variable(name)):
             defaults[name] = ""
     return {**defaults, **flags}
 
@@ -97,11 +124,14 @@ def _read_job(flags: Mapping[str, str], torch: Version) -> Job:
     master_addr, master_port = _master(flags, rendezvous)
     nproc = flags.get("nproc-per-node", "1")
     counted = nproc.isidentifier()  # auto, gpu, cpu, or the name of an accelerator
-    rank = values.whole_number(flags.get("node-rank", "0"), "--node-rank")
+    read_rank = values.whole_number if rendezvous == "static" else values.integer
+    rank = read_rank(flags.get("node-rank", "0"), "--node-rank")
+    elastic = least < most and rendezvous != "static"  # static waits for MAX
+    meets = not elastic and rendezvous != "external"
     return Job(
         rendezvous=rendezvous,
-        nnodes=most,
-        elastic=least < most and rendezvous != "static",  # static waits for MAX
+        nnodes=values.node_count(str(most), "--nnodes") if meets else min(most, MAX_NODES),
+        elastic=elastic,
         node_rank=rank if rendezvous == "static" else None,
         nproc=None if counted else values.whole_number(nproc, "--nproc-per-node"),
         device="cpu" if nproc == "cpu" else None,
@@ -118,11 +148,10 @@ def _read_job(flags: Mapping[str, str], torch: Version) -> Job:
 
 
 def _node_range(text: str) -> tuple[int, int]:
-    least, colon, most = text.partition(":")
-    bounds = values.node_count(least, "--nnodes"), values.node_count(most if colon else least, "--nnodes")
-    if bounds[0] > bounds[1]:
+    bounds = [values.whole_number(bound, "--nnodes", least=1) for bound in text.split(":")]
+    if len(bounds) > 2 or bounds[0] > bounds[-1]:
         raise UsageError(f"--nnodes must be N or MIN:MAX with MIN no more than MAX, not {text!r}")
-    return bounds
+    return bounds[0], bounds[-1]
 
 
 def _rendezvous(flags: Mapping[str, str], single: bool, torch: Version) -> Rendezvous:

@@ -24,25 +24,26 @@ _SINCE = {name: version for version, names in _ADDED.items() for name in names.s
 SWITCHES = ("help", "standalone", "module", "no-python", "run-path", "virtual-local-rank", "use-env")
 SHORT = {"h": "help", "m": "module", "r": "redirects", "t": "tee"}
 
+_SPELLINGS = {
+    f"--{spelling}": name for name in (*_SINCE, "use-env") for spelling in (name, name.replace("-", "_"))
+}
+
 
 def syntax(torch: Version) -> Syntax:
     return Syntax(partial(_name_of, torch), SWITCHES, SHORT)
 
 
 def _name_of(torch: Version, flag: str) -> str | None:
-    spellings = {
-        f"--{spelling}": name for name in (*_SINCE, "use-env") for spelling in (name, name.replace("-", "_"))
-    }
-    if flag in spellings:
-        return spellings[flag]
+    if flag in _SPELLINGS:
+        return _SPELLINGS[flag]
     matches = [
         spelling
-        for spelling, name in spellings.items()
+        for spelling, name in _SPELLINGS.items()
         if spelling.startswith(flag) and (not torch or _SINCE.get(name, ()) <= torch)
     ]
     if len(matches) > 1:
         raise UsageError(f"{flag} is ambiguous: it could be {' or '.join(matches)}")
-    return spellings[matches[0]] if matches else None
+    return _SPELLINGS[matches[0]] if matches else None
 
 
 def pet_variable(name: str) -> str:

@@ -5,6 +5,8 @@ import re
 from safe_torchrun.records.errors import UsageError
 from safe_torchrun.records.node import MAX_NODES
 
+C10D_PORT = 29400
+
 # torchrun's own waits for the other nodes, in seconds, and the key in --rdzv-conf that changes each.
 _JOIN_TIMEOUTS = {"static": ("timeout", 900), "c10d": ("join_timeout", 600)}
 
@@ -19,6 +21,10 @@ def whole_number(text: str, what: str, least: int = 0, most: int = 2**31) -> int
     if number > most:
         raise UsageError(f"{what} must be at most {most}, not {number}")
     return number
+
+
+def integer(text: str, what: str) -> int:
+    return whole_number(text, what, least=-(2**31))
 
 
 def port_number(text: str, what: str) -> int:

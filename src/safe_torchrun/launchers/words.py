@@ -15,6 +15,8 @@ class Syntax:
     name_of: Callable[[str], str | None]
     switches: Collection[str]
     short: Mapping[str, str]
+    # name_of names every flag, so a later release's switch would pass for a flag with a value.
+    open_ended: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def _long(word: str, rest: Sequence[str], syntax: Syntax) -> tuple[list[Option],
     name = syntax.name_of(flag)
     if equals or name in syntax.switches or (name is None and not _starts_with_a_value(rest)):
         return [Option(name, value, (word,))], 1
+    if syntax.open_ended and rest and (rest[0].startswith("--") or rest[0].endswith(".py")):
+        return [Option(name, "", (word,))], 1
     return [Option(name, _value_after(flag, rest), (word, rest[0]))], 2
 
 
@@ -93,9 +97,8 @@ def _value_after(flag: str, rest: Sequence[str]) -> str:
 
 
 def _starts_with_a_value(rest: Sequence[str]) -> bool:
-    """After a flag that we do not know, a word is its value unless it has to be, or looks like, the script."""
-    if len(rest) < 2 or _is_flag(rest[0]):
+    """The word after an unknown flag is its value, unless it has to be the script or looks like it."""
+    if len(rest) < 2 or _is_flag(rest[0]) or rest[0].endswith(".py"):
         return False
-    if any(word.endswith(".py") for word in rest[1:2]):
-        return not rest[0].endswith(".py")
-    return not (rest[0].endswith((".py", ".sh")) or (os.path.isfile(rest[0]) and os.access(rest[0], os.X_OK)))
+    is_program = rest[0].endswith(".sh") or (os.path.isfile(rest[0]) and os.access(rest[0], os.X_OK))
+    return rest[1].endswith(".py") or not is_program
