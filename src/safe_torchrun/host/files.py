@@ -5,7 +5,7 @@ from pathlib import Path
 
 def read(path: Path | str) -> str:
     try:
-        return Path(path).read_text(errors="replace").strip()
+        return Path(path).read_text("utf-8", "replace").strip()
     except OSError:
         return ""
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from safe_torchrun.host import libraries, nics
+from safe_torchrun.host import background, libraries, nics
 from safe_torchrun.host.files import read
 from safe_torchrun.host.gpus import find_gpus
 from safe_torchrun.host.rdma import list_rdma_ports
@@ -31,10 +31,11 @@ async def gather_host(job: Job, import_path: Sequence[str], environ: Mapping[str
     torch = libraries.read_torch_build(import_path)
     libnccl = libraries.locate_nccl(torch, import_path, environ)
     nccl = libraries.packaged_nccl_version(libnccl, import_path)
+    rdma_ports = list_rdma_ports()
     hostname = socket.gethostname()
     names = list({hostname, job.master_addr, job.local_addr or hostname})
     drivers, (fqdn, fqdn_ips), resolved = await asyncio.gather(
-        asyncio.to_thread(_ask_drivers, None if nccl else libnccl, environ),
+        _ask_drivers(None if nccl else libnccl, bool(rdma_ports), environ),
         _own_full_name(job),
         asyncio.gather(*(nics.resolve(name, RESOLVER_TIMEOUT) for name in names)),
     )
@@ -54,14 +55,14 @@ async def gather_host(job: Job, import_path: Sequence[str], environ: Mapping[str
         resolved=addresses,
         route_source=next(filter(None, map(nics.route_source, addresses[job.master_addr])), None),
         gpus=gpus,
-        rdma_ports=list_rdma_ports(),
-        has_verbs=drivers.get("verbs", True),
+        rdma_ports=rdma_ports,
+        has_verbs=drivers.get("verbs", True),  # assumed until shown to be missing
         has_net_plugin=libraries.has_net_plugin(plugin, environ),
         torch=torch,
         nccl=nccl,
         has_accelerate=libraries.find_in(import_path, "accelerate") is not None,
         settings=settings,
-        shm_free=shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None,
+        shm_free=_shm_free(),
         memlock=_memlock(),
     )
 
@@ -73,25 +74,41 @@ async def _own_full_name(job: Job) -> tuple[str, tuple[str, ...]]:
     return name, await nics.resolve(name, RESOLVER_TIMEOUT)
 
 
-def _ask_drivers(libnccl: Path | None, environ: Mapping[str, str]) -> dict[str, Any]:
+async def _ask_drivers(libnccl: Path | None, has_rdma: bool, environ: Mapping[str, str]) -> dict[str, Any]:
+    """What drivers.py prints within the deadline."""
+    if not (libnccl or has_rdma or libraries.may_have_nvml(environ)):
+        return {"names": []}
     script = Path(__file__).with_name("drivers.py")
-    child = subprocess.Popen(
-        [sys.executable, script, libnccl or "", environ.get("NCCL_IBVERBS_LIB", "")],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=environ,
-    )
     try:
-        output = child.communicate(timeout=DRIVER_TIMEOUT)[0]
-    except subprocess.TimeoutExpired as stuck:
-        child.kill()  # and no waiting: a process inside a stuck driver may never die
-        output = stuck.output or b""
+        child = subprocess.Popen(
+            [sys.executable, script, libnccl or "", environ.get("NCCL_IBVERBS_LIB", "")],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=environ,
+        )
+    except OSError as error:
+        return {"problem": f"no process could be started to ask the driver: {error}"}
     answers: dict[str, Any] = {}
-    for line in output.splitlines():
-        with contextlib.suppress(ValueError, TypeError):  # the libraries print lines of their own
-            answers.update(json.loads(line))
-    return answers
+
+    def listen() -> None:
+        with child:
+            for line in child.stdout or ():
+                with contextlib.suppress(ValueError, TypeError):  # the libraries print lines of their own
+                    answers.update(json.loads(line))
+
+    try:
+        await background.ask(listen, None, DRIVER_TIMEOUT)
+    finally:
+        child.kill()  # and no waiting here: a process inside a stuck driver may never die
+    return dict(answers)
+
+
+def _shm_free() -> int | None:
+    try:
+        return shutil.disk_usage("/dev/shm").free if sys.platform == "linux" else None
+    except OSError:
+        return None
 
 
 def _memlock() -> tuple[int | None, int | None]:
@@ -99,5 +116,6 @@ def _memlock() -> tuple[int | None, int | None]:
         return None, None
     import resource
 
-    soft, hard = (None if n == resource.RLIM_INFINITY else n for n in resource.getrlimit(resource.RLIMIT_MEMLOCK))
+    limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    soft, hard = (None if limit == resource.RLIM_INFINITY else limit for limit in limits)
     return soft, hard

@@ -19,7 +19,10 @@ def find_gpus(
             return gpu_ids
         return next((environ[name] for name in variables if name in environ), None)
 
-    if not nvml.get("names"):
+    # Before the other vendors: beside a stuck NVIDIA driver, an integrated Radeon is not the count.
+    if "names" not in nvml:
+        return Gpus(visible=None, problem=nvml.get("problem", "the NVIDIA driver did not answer"))
+    if not nvml["names"]:
         if installed := _count_amd(root):
             # ROCr's list applies first, and HIP's indexes what is left.
             runtime = environ.get("ROCR_VISIBLE_DEVICES")
@@ -29,10 +32,8 @@ def find_gpus(
             return Gpus("amd", ("AMD GPU",) * installed, visible, listed=bool(chosen or runtime))
         if installed := sum(bool(re.fullmatch(r"davinci\d+", path.name)) for path in entries(root / "dev")):
             chosen = selection("ASCEND_RT_VISIBLE_DEVICES")
-            return Gpus("ascend", ("Ascend NPU",) * installed, _count_by_index(chosen, installed), bool(chosen))
-    if "names" not in nvml:
-        return Gpus(visible=None, problem=nvml.get("problem", "the NVIDIA driver did not answer"))
-    if not nvml["names"]:
+            visible = _count_by_index(chosen, installed)
+            return Gpus("ascend", ("Ascend NPU",) * installed, visible, listed=bool(chosen))
         return Gpus()
     chosen = selection("CUDA_VISIBLE_DEVICES")
     return Gpus(

@@ -33,14 +33,21 @@ def locate_nccl(torch: TorchBuild, import_path: Sequence[str], environ: Mapping[
             return Path(preloaded)
     from_pip = find_in(import_path, "nvidia/nccl/lib/libnccl.so.2")
     if torch.has_nccl:
-        return from_pip  # otherwise it is linked in or bundled, whatever the system has installed
+        return None if _brings_its_own_nccl(import_path) else from_pip
     return find_in(_library_path(environ), "libnccl.so.2") or from_pip
+
+
+def _brings_its_own_nccl(import_path: Sequence[str]) -> bool:
+    """conda's builds do, and a wheel of NCCL beside one belongs to another package, such as XGBoost."""
+    torch = find_in(import_path, "torch/version.py")
+    records = list(torch.parents[1].glob("torch-*-info")) if torch else []
+    return bool(records) and not any("nvidia-nccl" in read(record / "METADATA") for record in records)
 
 
 def packaged_nccl_version(library: Path | None, import_path: Sequence[str]) -> Version:
     """The version in pip's metadata, which saves loading 400 MB over NFS."""
     for folder in import_path:
-        if library is None or library == Path(folder, "nvidia/nccl/lib/libnccl.so.2"):
+        if library == Path(folder, "nvidia/nccl/lib/libnccl.so.2"):
             found = {path.name.split("-")[1] for path in Path(folder).glob("nvidia_nccl_cu*-*.dist-info")}
             if found:  # the cu12 and cu13 packages overwrite each other's library
                 return parse_version(found.pop()) if len(found) == 1 else ()
@@ -53,6 +60,17 @@ def has_net_plugin(choice: str, environ: Mapping[str, str]) -> bool:
         return choice.lower() != "none"
     system = ["/usr/local/lib", "/usr/lib64", "/usr/lib", "/opt/amazon/ofi-nccl/lib"]
     return find_in([*_library_path(environ), *system], "libnccl-net.so") is not None
+
+
+def may_have_nvml(environ: Mapping[str, str], root: Path = Path("/")) -> bool:
+    """False only where NVIDIA's driver has left no trace, so that asking it would waste a process."""
+    return (
+        sys.platform == "win32"
+        or find_in(_library_path(environ), "libnvidia-ml.so.1") is not None
+        or "libnvidia-ml" in environ.get("LD_PRELOAD", "")
+        or any(os.path.exists(root / path) for path in ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia"))
+        or "libnvidia-ml.so.1" in read(root / "etc/ld.so.cache")
+    )
 
 
 def _library_path(environ: Mapping[str, str]) -> list[str]:

@@ -1,24 +1,22 @@
 """Network interfaces, names and routes."""
 
-import asyncio
 import contextlib
 import ipaddress
 import socket
-import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
+from safe_torchrun.host import background
 from safe_torchrun.records.host import Address, Nic, NicKind, family_of, is_loopback
-
-T = TypeVar("T")
 
 
 def list_nics() -> tuple[Nic, ...]:
     """The interfaces that have an address, in getifaddrs order, which is the order that NCCL sees."""
-    all_stats = psutil.net_if_stats()
+    try:
+        all_stats = psutil.net_if_stats()
+    except OSError:  # sandboxes refuse some of the ioctls behind it
+        all_stats = {}
     nics = []
     for name, entries in psutil.net_if_addrs().items():
         addresses = tuple(
@@ -77,31 +75,11 @@ async def resolve(name: str, timeout: float) -> tuple[str, ...]:
 
     with contextlib.suppress(ValueError):
         return (plain_ip(str(ipaddress.ip_address(name))),)
-    return await _ask_resolver(look_up, (), timeout)
+    return await background.ask(look_up, (), timeout)
 
 
 async def full_name(timeout: float) -> str:
-    return await _ask_resolver(socket.getfqdn, socket.gethostname(), timeout)
-
-
-async def _ask_resolver(question: Callable[[], T], otherwise: T, timeout: float) -> T:
-    # Not the loop's executor: its threads are joined at exit, so a dead DNS server would hold up ours.
-    loop = asyncio.get_running_loop()
-    answers: asyncio.Queue[T] = asyncio.Queue()
-
-    def ask() -> None:
-        try:
-            answer = question()
-        except (OSError, ValueError):
-            answer = otherwise
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(answers.put_nowait, answer)
-
-    threading.Thread(target=ask, daemon=True).start()
-    try:
-        return await asyncio.wait_for(answers.get(), timeout)
-    except asyncio.TimeoutError:
-        return otherwise
+    return await background.ask(socket.getfqdn, socket.gethostname(), timeout)
 
 
 def socket_family(ip: str) -> socket.AddressFamily:

@@ -39,16 +39,26 @@ def claim_port(port: int, claims: contextlib.ExitStack) -> int:
     torchrun binds seconds after we look, so on Linux jobs that start together also claim a name
     in the abstract socket namespace, which needs no file and goes with the process.
     """
-    try:
-        with bind_like_the_store(port) as sock:
-            free: int = sock.getsockname()[1]
-        if sys.platform == "linux":
-            claims.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0safe-torchrun/port/{free}")
-    except OSError:
-        if port == 0:
-            raise
-        return claim_port(0, claims)
-    return free
+    while True:
+        try:
+            with bind_like_the_store(port) as sock:
+                free: int = sock.getsockname()[1]
+        except OSError:
+            if port == 0:
+                raise
+        else:
+            if _claim_name(free, claims):
+                return free
+        port = 0
+
+
+def _claim_name(port: int, claims: contextlib.ExitStack) -> bool:
+    if sys.platform == "linux":
+        try:
+            claims.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0safe-torchrun/port/{port}")
+        except OSError as error:  # a sandbox that forbids such names has no rival claims either
+            return error.errno != errno.EADDRINUSE
+    return True
 
 
 def port_holder(port: int) -> str:

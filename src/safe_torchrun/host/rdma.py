@@ -15,6 +15,8 @@ def list_rdma_ports(root: Path = Path("/")) -> tuple[RdmaPort, ...]:
         names = entries(device / "device/infiniband_verbs") or files.glob("uverbs*")
         has_device_file = any((files / verbs.name).exists() for verbs in names)
         for port in entries(device / "ports"):
+            if not port.name.isdecimal():
+                continue
             link_layer = read(port / "link_layer")
             ports.append(
                 RdmaPort(
@@ -39,5 +41,6 @@ def _gids(port: Path) -> tuple[Gid, ...]:
             continue
         if str(address) not in ("::", "fe80::"):  # the two spellings of an unused slot
             kind = read(port / "gid_attrs/types" / entry.name)
-            gids.append(Gid(int(entry.name), str(address.ipv4_mapped or address), "v2" in kind if kind else None))
+            roce_v2 = "v2" in kind if kind else None
+            gids.append(Gid(int(entry.name), str(address.ipv4_mapped or address), roce_v2))
     return tuple(sorted(gids, key=lambda gid: gid.index))

@@ -1,5 +1,6 @@
 """The variables that NCCL, Gloo and HCCL will see, and where each was set."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
@@ -10,10 +11,12 @@ from safe_torchrun.records.host import Setting, Version
 PREFIXES = ("NCCL_", "RCCL_", "GLOO_", "HCCL_")
 
 
-def read_settings(environ: Mapping[str, str], nccl: Version, amd: bool) -> dict[str, Setting]:
+def read_settings(
+    environ: Mapping[str, str], nccl: Version, amd: bool, root: Path = Path("/")
+) -> dict[str, Setting]:
     """The first definition wins: the environment, the user's file, then the site's."""
     settings = {name: Setting(value) for name, value in environ.items() if name.startswith(PREFIXES)}
-    for path in _conf_files(environ, nccl, "rccl.conf" if amd else "nccl.conf"):
+    for path in _conf_files(environ, nccl, "rccl.conf" if amd else "nccl.conf", root):
         try:
             text = path.read_bytes().decode(errors="replace")
         except OSError:
@@ -26,20 +29,18 @@ def read_settings(environ: Mapping[str, str], nccl: Version, amd: bool) -> dict[
     return settings
 
 
-def _conf_files(environ: Mapping[str, str], nccl: Version, name: str) -> list[Path]:
+def _conf_files(environ: Mapping[str, str], nccl: Version, name: str, root: Path) -> list[Path]:
     if sys.platform == "win32":
         return []
     import pwd
 
-    site = Path("/etc", name)
+    site = root / "etc" / name
     if environ.get("NCCL_CONF_FILE") and (not nccl or nccl >= (2, 23)):
         return [Path(environ["NCCL_CONF_FILE"]), site]
     homes = []
     if not nccl or nccl >= (2, 30):
         homes.append(environ.get("HOME", ""))
     if nccl < (2, 30):
-        try:
+        with contextlib.suppress(KeyError):  # a container's user often has no entry
             homes.append(pwd.getpwuid(os.getuid()).pw_dir)
-        except KeyError:  # a container's user often has no entry
-            homes.append("")
     return [*(Path(home, f".{name}") for home in homes if home), site]

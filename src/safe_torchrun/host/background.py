@@ -1,0 +1,30 @@
+"""Calls that may block for ever, such as a resolver's or a driver's, with a deadline."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def ask(question: Callable[[], T], otherwise: T, timeout: float) -> T:
+    """The answer, or `otherwise` if there is none in time or the system refuses the question."""
+    # Not the loop's executor: its threads are joined at exit, so a dead DNS server would hold up ours.
+    loop = asyncio.get_running_loop()
+    answers: asyncio.Queue[T] = asyncio.Queue()
+
+    def work() -> None:
+        try:
+            answer = question()
+        except (OSError, ValueError):
+            answer = otherwise
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(answers.put_nowait, answer)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return await asyncio.wait_for(answers.get(), timeout)
+    except asyncio.TimeoutError:
+        return otherwise
