@@ -25,7 +25,8 @@ def family_of(ip: str) -> int:
 
 
 def is_loopback(ip: str) -> bool:
-    return ip.startswith("127.") or ip == "::1"
+    """Including the wildcards, which lead to this machine when dialled."""
+    return ip.startswith("127.") or ip in ("::1", "0.0.0.0", "::")
 
 
 def is_link_local(ip: str) -> bool:
@@ -138,7 +139,7 @@ class Host:
         for nic in self.nics:
             if any(address.ip == ip for address in nic.addresses):
                 return nic
-        if is_loopback(ip):  # all of 127/8 is local
+        if is_loopback(ip):
             return next((nic for nic in self.nics if nic.kind == "loopback"), None)
         return None
 

@@ -65,6 +65,7 @@ class Rdma:
     lack: str = ""  # why there are none
     demanded: bool = False  # NCCL_NET=IB
     plugin: bool = False
+    has_gid: bool = True  # every RoCE port in use has a routable GID at one index
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ class Node:
     rendezvous: str = "static"
     master_addr: str = ""
     master_ip: str | None = None  # what that resolves to, if it is an address of this node
+    route_source: str | None = None  # this node's address on the route to the master
     advertised: str | None = None  # the name that c10d would give to the other nodes
-    advertised_by_user: bool = False
     path: Path = Path()
     endpoints: tuple[Endpoint, ...] = ()
     nccl_picks: Picks = Picks()
@@ -114,6 +115,8 @@ class Node:
     def __post_init__(self) -> None:
         if not 1 <= self.nnodes <= MAX_NODES:
             raise ValueError(f"a meeting holds 1 to {MAX_NODES} nodes, not {self.nnodes}")
+        if min(self.rank or 0, self.nproc or 0, self.total or 0, self.gpus or 0) < 0:
+            raise ValueError("a negative count")
         if len(self.endpoints) > MAX_ENDPOINTS:
             raise ValueError(f"a node may offer {MAX_ENDPOINTS} addresses, not {len(self.endpoints)}")
 

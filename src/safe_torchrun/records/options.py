@@ -7,7 +7,16 @@ from typing import Literal
 TrialMode = Literal["auto", "always", "never"]
 
 # What `keep` accepts besides the names of variables.
-KEEPABLE = ("nproc", "nnodes", "node-rank", "master-addr", "master-port", "local-addr", "rdzv-conf", "backend")
+KEEPABLE = (
+    "nproc",
+    "nnodes",
+    "node-rank",
+    "master-addr",
+    "master-port",
+    "local-addr",
+    "rdzv-conf",
+    "backend",
+)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from safe_torchrun.records.fallbacks import FALLBACKS
 from safe_torchrun.records.finding import Finding
 from safe_torchrun.records.job import Change
 
+Backend = Literal["nccl", "gloo"]
+
 
 @dataclass(frozen=True)
 class Adopted:
@@ -15,7 +17,7 @@ class Adopted:
 
     name: str
     reason: str
-    variant: int = 0  # for "other-nic": which of the networks in use is given up
+    variant: int = 0  # for "other-nic": which of the proven networks to use
 
     def __post_init__(self) -> None:
         if self.name not in FALLBACKS:
@@ -45,7 +47,8 @@ class Decision:
     rank_reason: str = ""
     nproc: int | None = 1
     world_size: int | None = 1
-    backend: Literal["nccl", "gloo"] = "gloo"  # the likely one; both are planned for
+    nproc_reason: str = ""
+    backend: Backend = "gloo"  # the likely one; both are planned for
     master: Move | None = None
     local_addr: Move | None = None
     go_static: bool = False
@@ -53,6 +56,7 @@ class Decision:
     gloo_ips: tuple[str, ...] = ()
     unproven: tuple[Move, ...] = ()  # this node's addresses that are not to be used, and why
     link_layer: Literal["InfiniBand", "Ethernet"] | None = None  # use RDMA ports of this kind only
+    set_gid: bool = False  # every node can use RoCE v2
     own_host_id: bool = False
     fallbacks: tuple[Adopted, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -68,18 +72,35 @@ class Plan:
     warnings: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     hooks: tuple[str, ...] = ()  # to run inside the launcher and the workers
+    raise_memlock: bool = False
     refusal: str | None = None
+
+    @property
+    def variables(self) -> dict[str, str | None]:
+        return {change.name: change.new for change in self.changes if change.is_variable}
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {change.name: change.new or "" for change in self.changes if not change.is_variable}
 
 
 @dataclass(frozen=True)
 class Ending:
-    """How one node's launcher ended. Every process of the attempt is gone by then, unless it succeeded."""
+    """How one node's launcher ended, or where it stands."""
 
-    status: int  # negative for a signal
+    status: int | None  # negative for a signal; None while it runs
     findings: tuple[Finding, ...] = ()
     past_startup: bool = False
     stopped: bool = False  # by us, because another node failed
+    interrupted: bool = False  # by the user or the scheduler
+    leftovers: bool = False  # processes of the attempt that would not die
     inconclusive: bool = False  # a trial that never got as far as the collective
+    hung: bool = False  # a trial that did, and ran out of time
+
+    @property
+    def failed(self) -> bool:
+        """By itself."""
+        return bool(self.status) and not self.stopped
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,136 @@
+"""Why no network connects the nodes: the one cause that the evidence shows, and its fix."""
+
+from safe_torchrun.plan.evidence import OUTCOMES, Evidence, Failure
+from safe_torchrun.records.host import is_link_local, is_loopback
+from safe_torchrun.records.node import Endpoint, Node
+
+
+def explain_no_path(evidence: Evidence) -> str:
+    ranks = range(len(evidence.nodes))
+    cut_off = [rank for rank in ranks if not evidence.usable(rank)]
+    for rank in cut_off:
+        if _is_behind_nat(evidence, rank):
+            return _behind_nat(evidence, rank)
+    failures = [failure for rank in cut_off for failure in _main_failures(evidence, rank)]
+    if failures:
+        # A node that drops its own outgoing connections makes many others look cut off, and the reverse.
+        telling = ("stalled", "refused", "no-host", "timeout", "no-route")
+        return _blocked(
+            evidence, min(failures, key=lambda f: (*telling, f.probe.outcome).index(f.probe.outcome))
+        )
+    if cut_off:
+        return f"{evidence.label(cut_off[0])} has no network address that could be tested. Bring up its NIC."
+    reached = (f"{evidence.label(rank)} at {evidence.usable(rank)[0].ip}" for rank in ranks[:4])
+    return (
+        f"The nodes reach each other ({', '.join(reached)}), but not at the first address of an interface, "
+        "in one address family. NCCL and Gloo can be told to use no other.\n"
+        "Make those addresses the first of their interfaces, or give them labels such as eth0:1."
+    )
+
+
+def _own_ip(evidence: Evidence, rank: int) -> str | None:
+    """The address that the meeting is known to have used on this node."""
+    node = evidence.nodes[rank]
+    if node.path.source and node.path.source != node.path.arrived_at and not is_loopback(node.path.source):
+        return node.path.source
+    arrivals = (other.path.arrived_at for other in evidence.nodes if other.stack != node.stack)
+    return next((ip for ip in arrivals if node.endpoint(ip)), None)
+
+
+def _main_endpoint(evidence: Evidence, rank: int) -> Endpoint | None:
+    node = evidence.nodes[rank]
+    ordinary = (e for e in node.endpoints if not is_loopback(e.ip) and not is_link_local(e.ip))
+    return node.endpoint(_own_ip(evidence, rank) or "") or next(ordinary, next(iter(node.endpoints), None))
+
+
+def _main_failures(evidence: Evidence, rank: int) -> list[Failure]:
+    endpoint = _main_endpoint(evidence, rank)
+    return evidence.failures.get((rank, endpoint.ip), []) if endpoint else []
+
+
+def _outer_address(evidence: Evidence, rank: int) -> str | None:
+    """The address by which others know this node, where it is not the node's own."""
+    node = evidence.nodes[rank]
+    remote = [other.path for other in evidence.nodes if other.stack != node.stack and other.path.source]
+    dialled = (path.dialled for path in remote if path.arrived_at == _own_ip(evidence, rank))
+    seen = [node.path.seen_as] if node.path.source == _own_ip(evidence, rank) else []
+    return next((ip for ip in (*dialled, *seen) if ip and node.endpoint(ip) is None), None)
+
+
+def _is_behind_nat(evidence: Evidence, rank: int) -> bool:
+    """A rewritten address explains a failure only if others cannot route to the real one."""
+    if _outer_address(evidence, rank) is None:
+        return False
+    failures = _main_failures(evidence, rank)
+    # A service address in front of a routable node is no fault: nodes of one subnet need no NAT.
+    neighbours = any(
+        _shares_network(evidence.nodes[f.dialler], _main_endpoint(evidence, rank)) for f in failures
+    )
+    outcomes = {failure.probe.outcome for failure in failures}
+    same_bridge_range = outcomes & {"duplicate", "stranger", "no-host"}
+    return "stalled" not in outcomes and (not neighbours or bool(same_bridge_range))
+
+
+def _shares_network(node: Node, endpoint: Endpoint | None) -> bool:
+    return any(
+        endpoint and own.network == endpoint.network and own.kind != "bridge" for own in node.endpoints
+    )
+
+
+def _behind_nat(evidence: Evidence, rank: int) -> str:
+    node, endpoint = evidence.nodes[rank], _main_endpoint(evidence, rank)
+    assert endpoint is not None
+    seen = (
+        f"others know it as {_outer_address(evidence, rank)}, but NCCL and Gloo would advertise "
+        f"{endpoint.ip} ({endpoint.nic}), which they cannot reach"
+    )
+    on_docker_range = endpoint.kind == "virtual" and endpoint.ip.startswith(
+        tuple(f"172.{n}." for n in range(17, 32))
+    )
+    if node.in_container or on_docker_range:
+        return (
+            f"{evidence.label(rank)} is in a container on a Docker bridge ({endpoint.network}): {seen}.\n"
+            "Publishing the master port is not enough. Start the containers with --network host, or put them "
+            "on one overlay network."
+        )
+    return (
+        f"{evidence.label(rank)} is behind NAT: {seen}.\n"
+        "Put the nodes on one routed network or VPN (under WSL2, set networkingMode=mirrored; for a "
+        "container, use --network host)."
+    )
+
+
+def _blocked(evidence: Evidence, failure: Failure) -> str:
+    probe = failure.probe
+    source, target = evidence.nodes[failure.dialler], evidence.nodes[probe.target]
+    who, whom = evidence.label(failure.dialler), evidence.label(probe.target)
+    endpoint = target.endpoint(probe.address)
+    assert endpoint is not None
+    own = _main_endpoint(evidence, failure.dialler) or endpoint
+    if probe.outcome == "stalled":
+        return (
+            f"{who} connects to {whom} at {probe.address}, but full-size frames are dropped on the way "
+            f"(MTU {own.mtu} on {own.nic}, {endpoint.mtu} on {endpoint.nic}).\n"
+            "Raise the MTU of the switch ports between them, or lower that of the interfaces (ip link set NAME mtu N)."
+        )
+    if probe.outcome == "no-route":
+        return (
+            f"{who} has no route to {probe.address}, the address of {whom}.\n"
+            f"Add a route to {endpoint.network} on {source.hostname}: NCCL and Gloo dial in both directions."
+        )
+    if probe.outcome in ("timeout", "refused", "no-host") or probe.errno in ("EPERM", "EACCES"):
+        outgoing = probe.errno in ("EPERM", "EACCES")
+        allow = (
+            f"{endpoint.network} in {source.hostname}'s"
+            if outgoing
+            else f"{own.network} in {target.hostname}'s"
+        )
+        return (
+            f"The nodes met at the master port, but {who} cannot connect to other ports of {whom} at "
+            f"{probe.address} ({OUTCOMES[probe.outcome]}).\n"
+            f"NCCL and Gloo need every TCP port between the nodes: allow {allow} firewall or security group."
+        )
+    return (
+        f"{who} cannot reach {whom} at {probe.address}: {OUTCOMES[probe.outcome]} {probe.errno}".rstrip()
+        + ".\nEach node needs an address of its own that all the others can dial."
+    )

@@ -1,0 +1,114 @@
+"""The one decision for all nodes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from safe_torchrun.plan import addresses, networks
+from safe_torchrun.plan.blame import explain_no_path
+from safe_torchrun.plan.evidence import Evidence
+from safe_torchrun.plan.processes import process_counts
+from safe_torchrun.plan.transport import Transport, agree_on_transport, version_conflict
+from safe_torchrun.records.node import Node
+from safe_torchrun.records.plan import Adopted, Backend, Decision, Move
+
+
+@dataclass(frozen=True)
+class Situation:
+    """All that the meeting has learnt."""
+
+    evidence: Evidence
+    coordinator: int = 0  # its rank
+    rank_reason: str = ""  # why ranks were repaired
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return self.evidence.nodes
+
+    @property
+    def backend(self) -> Backend:
+        return "nccl" if all(node.may_use_nccl for node in self.nodes) else "gloo"
+
+
+@dataclass(frozen=True)
+class Ruling:
+    decisions: tuple[Decision, ...]  # by rank; with a refusal, the best that `force` can do
+    refusal: str | None = None
+
+
+def decide(situation: Situation, fallbacks: Sequence[Adopted] = ()) -> Ruling:
+    evidence, nodes, backend = situation.evidence, situation.nodes, situation.backend
+    adopted = {fallback.name: fallback for fallback in fallbacks}
+    nnodes = len(nodes) if evidence.met else nodes[0].nnodes
+
+    nccl, gloo = networks.for_nccl(evidence), networks.for_gloo(evidence)
+    refusal = _refusal(situation, nccl, gloo)
+    in_use = nccl if backend == "nccl" else gloo
+    if in_use and (other := adopted.get("other-nic")):
+        moved = networks.other_network(evidence, in_use, other.variant)
+        nccl, gloo = moved or nccl, moved or gloo
+
+    transport = Transport()
+    if backend == "nccl" and evidence.met and "sockets" not in adopted:
+        transport = agree_on_transport(nodes, "one-link-layer" in adopted)
+    counts = process_counts(nodes, nnodes, failed_for_gpus="fewer-processes" in adopted)
+    known = [count for count, _ in counts if count]
+    world_size = sum(known) if evidence.met and len(known) == len(nodes) else None
+    masters = addresses.master_moves(evidence, situation.coordinator)
+    local_addrs = [
+        addresses.local_addr_move(evidence, rank, gloo[rank] if gloo else ()) for rank in range(len(nodes))
+    ]
+    # torch 2.4 ignores --local-addr, so there only the static rendezvous can avoid a bad name.
+    go_static = evidence.met and any(local_addrs) and any(node.torch[:2] == (2, 4) for node in nodes)
+    machines_by_id = Counter(host_id for host_id, _ in {(node.nccl_host, node.stack) for node in nodes})
+    all_have_gids = evidence.met and all(node.rdma.has_gid for node in nodes)
+
+    decisions = (
+        Decision(
+            rank=rank if evidence.met else node.rank or 0,
+            nnodes=nnodes,
+            met=evidence.met,
+            rank_reason=situation.rank_reason,
+            nproc=counts[rank][0],
+            nproc_reason=counts[rank][1],
+            world_size=world_size,
+            backend=backend,
+            master=masters[rank],
+            local_addr=local_addrs[rank],
+            go_static=go_static,
+            nccl_ips=nccl[rank] if nccl else (),
+            gloo_ips=gloo[rank] if gloo else (),
+            unproven=_unproven(evidence, rank),
+            link_layer=transport.link_layer,
+            set_gid=all_have_gids,
+            own_host_id=backend == "nccl" and machines_by_id[node.nccl_host] > 1,
+            fallbacks=(*filter(None, [transport.sockets]), *fallbacks),
+            warnings=tuple(filter(None, [transport.warning])),
+        )
+        for rank, node in enumerate(nodes)
+    )
+    return Ruling(tuple(decisions), refusal)
+
+
+def _unproven(evidence: Evidence, rank: int) -> tuple[Move, ...]:
+    node = evidence.nodes[rank]
+    picked = dict.fromkeys((*node.nccl_picks.ips, *node.gloo_picks.ips))
+    return tuple(Move(ip, evidence.why_not(rank, ip)) for ip in picked if not evidence.is_usable(rank, ip))
+
+
+def _refusal(situation: Situation, nccl: networks.Choice | None, gloo: networks.Choice | None) -> str | None:
+    nodes = situation.nodes
+    if len(nodes) == 1:
+        return None
+    kinds = [node.rendezvous for node in nodes]
+    if len(set(kinds)) > 1:
+        one, other = (situation.evidence.label(kinds.index(kind)) for kind in sorted(set(kinds))[:2])
+        return (
+            f"{one} uses the c10d rendezvous, but {other} does not.\nGive all nodes the same --rdzv-backend."
+        )
+    # A machine with GPUs may still run a Gloo job, unless the command says otherwise.
+    certainly_nccl = situation.backend == "nccl" and any(node.device == "gpu" for node in nodes)
+    possible = [nccl] if certainly_nccl else [nccl, gloo] if situation.backend == "nccl" else [gloo]
+    if not any(possible):
+        return explain_no_path(situation.evidence)
+    return version_conflict(nodes) if situation.backend == "nccl" else None

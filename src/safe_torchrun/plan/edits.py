@@ -1,0 +1,42 @@
+"""Changes to one node's variables, each seen by the rules that come after it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from safe_torchrun.records.host import Host, Setting
+from safe_torchrun.records.job import Change
+
+
+class Edits:
+    """`host` is the machine as it will look to the workers, with the changes so far."""
+
+    def __init__(self, host: Host, keep: Collection[str]) -> None:
+        self.host = host
+        self.warnings: list[str] = []
+        self._keep = keep
+        self._changes: dict[str, Change] = {}
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(self._changes.values())
+
+    def set(self, name: str, new: str | None, reason: str, *, repair: bool = True) -> None:
+        """Set a variable, or with None unset it."""
+        old = self.host.settings.get(name)
+        if (old.value if old else None) == new:
+            return
+        if old and not old.inherited:
+            reason += f" (the old value is from {old.source})"
+        if self.add(Change(name, old.value if old else None, new, reason, repair)):
+            settings = {key: setting for key, setting in self.host.settings.items() if key != name}
+            self.host = replace(self.host, settings=settings | ({} if new is None else {name: Setting(new)}))
+
+    def add(self, change: Change) -> bool:
+        """False if `keep` forbids it."""
+        if ("nproc" if change.name == "total" else change.name) in self._keep:
+            if change.repair:
+                self.warnings.append(f"{change.name} is kept as it is, although {change.reason}")
+            return False
+        earlier = self._changes.get(change.name)
+        self._changes[change.name] = replace(change, old=earlier.old) if earlier else change
+        return True

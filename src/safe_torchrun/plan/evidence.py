@@ -1,0 +1,131 @@
+"""Who dials whom in the probe, and what the results prove."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from safe_torchrun.records.host import is_link_local, is_loopback
+from safe_torchrun.records.node import Endpoint, Node, Outcome, Probe, Target, label
+
+# Every node dials node 0, and node 0 dials back this many. A network that reaches all of them and
+# goes round the ring has shown enough.
+_DIALLED_BACK = 64
+
+OUTCOMES: dict[Outcome, str] = {
+    "ok": "reachable",
+    "timeout": "no answer",
+    "refused": "connection refused",
+    "no-route": "no route",
+    "no-host": "host unreachable",
+    "stalled": "full-size frames are dropped",
+    "stranger": "another machine answers",
+    "duplicate": "that address leads to itself",
+    "unbound": "the address cannot be bound",
+    "unresolved": "the name does not resolve",
+    "elsewhere": "the name leads elsewhere",
+    "error": "socket error",
+}
+
+
+def targets(nodes: Sequence[Node], rank: int) -> tuple[Target, ...]:
+    """NCCL's own pattern: itself, both neighbours in the ring, and the root."""
+    count = len(nodes)
+    ranks = {0, rank, (rank - 1) % count, (rank + 1) % count}
+    if rank == 0:
+        ranks.update(range(min(count, _DIALLED_BACK)))
+    return tuple(Target(r, nodes[r].stack, nodes[r].endpoints, nodes[r].advertised) for r in sorted(ranks))
+
+
+@dataclass(frozen=True)
+class Failure:
+    dialler: int
+    probe: Probe
+
+
+class Evidence:
+    """`probes` holds each node's results, by rank. `met` is False where other nodes exist but are unknown."""
+
+    def __init__(self, nodes: Sequence[Node], probes: Sequence[Sequence[Probe]], met: bool = True) -> None:
+        self.nodes = nodes
+        self.probes = probes
+        self.met = met
+        self.one_machine = met and len({node.stack for node in nodes}) == 1
+        self.failures: dict[tuple[int, str], list[Failure]] = {}
+        self._reached: set[tuple[int, str]] = set()
+        for dialler, results in enumerate(probes):
+            for probe in results:
+                if probe.outcome == "ok":
+                    self._reached.add((probe.target, probe.address))
+                else:
+                    self.failures.setdefault((probe.target, probe.address), []).append(
+                        Failure(dialler, probe)
+                    )
+        # Only some pairs were tried. A network that failed for one pair would fail for others too.
+        self._broken_networks = {
+            endpoint.network: self.failures[rank, endpoint.ip][0]
+            for rank, node in enumerate(nodes)
+            for endpoint in node.endpoints
+            if (rank, endpoint.ip) in self.failures and endpoint.position != "other"
+        }
+        self._usable = [self._find_usable(rank) for rank in range(len(nodes))]
+
+    def label(self, rank: int) -> str:
+        return label(rank, self.nodes[rank].hostname)
+
+    def proven(self, rank: int, address: str) -> bool:
+        if not self.met and is_loopback(address):
+            return False
+        return (rank, address) in self._reached and (rank, address) not in self.failures
+
+    def _find_usable(self, rank: int) -> list[Endpoint]:
+        proven = [endpoint for endpoint in self.nodes[rank].endpoints if self.proven(rank, endpoint.ip)]
+        sound = [e for e in proven if self.one_machine or e.network not in self._broken_networks]
+        return sorted(sound or proven, key=lambda endpoint: self._standing(rank, endpoint), reverse=True)
+
+    def _standing(self, rank: int, endpoint: Endpoint) -> tuple[int, ...]:
+        node = self.nodes[rank]
+        on_route = endpoint.ip in (node.path.source, node.route_source)
+        return (
+            self.one_machine and endpoint.kind == "loopback",
+            endpoint.preferred,
+            not self.met and on_route,  # all that is known to lead to the other nodes
+            not is_link_local(endpoint.ip),
+            endpoint.kind == "physical",  # before speed, since a veth claims 10 Gb/s
+            endpoint.kind != "bridge",
+            endpoint.speed,
+            on_route,
+            endpoint.position == "first",
+        )
+
+    def usable(self, rank: int) -> list[Endpoint]:
+        """The node's proven addresses, the best first."""
+        return self._usable[rank]
+
+    def is_usable(self, rank: int, ip: str) -> bool:
+        return any(endpoint.ip == ip for endpoint in self._usable[rank])
+
+    def why_not(self, rank: int, address: str) -> str:
+        """A clause to follow the address."""
+        if is_loopback(address) and not self.one_machine:
+            return "which no other machine can reach"
+        if failures := self.failures.get((rank, address)):
+            failure = failures[0]
+            who = "this node itself" if failure.dialler == rank else self.label(failure.dialler)
+            return f"which {who} cannot reach ({OUTCOMES[failure.probe.outcome]})"
+        endpoint = self.nodes[rank].endpoint(address)
+        if endpoint and (broken := self._broken_networks.get(endpoint.network)):
+            return f"whose network fails between {self.label(broken.dialler)} and {self.label(broken.probe.target)}"
+        return "which could not be tested"
+
+    def needs_patience(self) -> bool:
+        """Whether to wait for the addresses that have not answered yet.
+
+        Libraries' own picks are given up quickly when another works. What a user named is not.
+        """
+        for rank, node in enumerate(self.nodes):
+            named = [ip for picks in (node.nccl_picks, node.gloo_picks) if picks.by_user for ip in picks.ips]
+            named += [endpoint.ip for endpoint in node.endpoints if endpoint.preferred]
+            wanted = [(0, node.path.arrived_at), (rank, node.advertised or ""), *((rank, ip) for ip in named)]
+            failures = (failure for key in wanted for failure in self.failures.get(key, ()))
+            if not self._usable[rank] or any(failure.probe.outcome == "timeout" for failure in failures):
+                return True
+        return False

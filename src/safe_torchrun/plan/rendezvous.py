@@ -1,0 +1,69 @@
+"""The launcher's own settings: ranks, counts, and where the store is found."""
+
+from safe_torchrun.plan.edits import Edits
+from safe_torchrun.records.host import Host, is_loopback
+from safe_torchrun.records.job import Change, Job
+from safe_torchrun.records.plan import Decision, Move
+
+
+def settle_counts(edits: Edits, job: Job, decision: Decision) -> None:
+    if decision.nnodes != job.nnodes:
+        edits.add(Change("nnodes", str(job.nnodes), str(decision.nnodes), "node 0's count holds"))
+    if job.node_rank not in (None, decision.rank):
+        edits.add(Change("node-rank", str(job.node_rank), str(decision.rank), decision.rank_reason))
+    if decision.nproc and decision.nproc_reason:
+        reason = decision.nproc_reason
+        if decision.world_size:
+            reason += f"; the world size is now {decision.world_size}"
+        if job.total is None:
+            edits.add(Change("nproc", str(job.nproc), str(decision.nproc), reason))
+        else:
+            edits.add(Change("total", str(job.total), str(decision.nproc * decision.nnodes), reason))
+
+
+def settle_store(edits: Edits, job: Job, decision: Decision, free_port: int | None) -> None:
+    """`free_port` is given on a single node: the master port, or else another."""
+    master = decision.master
+    if decision.go_static:
+        reason = "torch 2.4 advertises host names whatever --local-addr says, and one of them fails"
+        edits.add(Change("rdzv-backend", "c10d", "static", reason))
+        edits.add(Change("node-rank", None, str(decision.rank), "for the static rendezvous", repair=False))
+        if decision.nnodes == 1:
+            master = Move("127.0.0.1", "for the static rendezvous")
+    elif move := decision.local_addr:
+        edits.add(Change("local-addr", job.local_addr, move.ip, move.reason))
+    if master:
+        edits.add(Change("master-addr", job.master_addr, master.ip, master.reason))
+
+    static = job.rendezvous == "static" or decision.go_static
+    if free_port not in (None, job.master_port) and (job.master_port or static):
+        reason = (
+            "another program or job has that port" if job.master_port else "workers need to know the port"
+        )
+        edits.add(Change("master-port", str(job.master_port), str(free_port), reason))
+    if job.rendezvous == "c10d" and job.is_host is None and not static:
+        _settle_host(edits, job, decision, master.ip if master else job.master_addr)
+
+
+def _settle_host(edits: Edits, job: Job, decision: Decision, endpoint: str) -> None:
+    host = edits.host
+    is_ours = host.own_address(job.master_addr) is not None
+    should_host = decision.rank == 0 if decision.met and decision.nnodes > 1 else is_ours
+    guess = _guesses_it_hosts(host, endpoint)
+    if guess is None:
+        reason = f"c10d looks up {host.hostname} to learn whether it hosts the store, and that name does not resolve"
+    elif should_host and not guess:
+        reason = f"c10d would not host the store here, since {host.hostname} does not resolve to {endpoint}"
+    else:
+        return
+    edits.add(Change("rdzv-conf", None, f"is_host={int(should_host)}", reason))
+
+
+def _guesses_it_hosts(host: Host, endpoint: str) -> bool | None:
+    """c10d goes by the host name and never by the interfaces. None where it would raise."""
+    if endpoint in ("localhost", host.hostname) or is_loopback(endpoint):
+        return True
+    own = set(host.resolved.get(host.hostname, ()))
+    if not own:
+        return None
+    return endpoint == host.fqdn or bool(own & {endpoint, *host.resolved.get(endpoint, ())})
