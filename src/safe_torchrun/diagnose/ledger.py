@@ -92,6 +92,6 @@ class Ledger:
     def _with_clues(self, finding: Finding) -> Finding:
         """Clues are applied last, since they are on standard output and errors are on standard error."""
         signature = match(finding.line, self.clues)
-        if signature and signature.after and lookup(finding.signature).weight is Weight.VAGUE:
+        if signature and signature.after and lookup(finding.signature).weight in (Weight.VAGUE, Weight.HINT):
             return Finding(signature.name, finding.line)
         return finding

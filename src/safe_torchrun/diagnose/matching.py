@@ -79,7 +79,8 @@ def _pieces(spelling: str) -> Pieces:
 
 
 def _keyword(spelling: str) -> str:
-    return max(_words(spelling.lower()), key=len)
+    # In a line, "error" is usually the end of a class name rather than a word.
+    return max(_words(spelling.lower()), key=lambda word: (word != "error", len(word)))
 
 
 def _words(lowered: str) -> list[str]:

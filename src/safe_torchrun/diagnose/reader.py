@@ -66,7 +66,7 @@ class Reader:
         if not (self._ledger.saved and _is_many_lines(line)):
             return self._read_line(line, before)
         meaning = Meaning.NONE
-        for piece in re.split(_LINE_STARTS, line):
+        for piece in re.split(_LINE_STARTS, line.replace('\\"', '"')):
             meaning = max(meaning, self._read_line(piece, before))
             before = piece
         return meaning
@@ -146,6 +146,7 @@ def _is_many_lines(line: str) -> bool:
         or "\\n" in line
         or (HEADER in line and 'File "' in line)
         or line.count("[rank") > 1
+        or line.count(" NCCL INFO ") > 1
         or ("NCCL INFO" in line and ("NCCL WARN" in line or "Error: " in line))
     )
 

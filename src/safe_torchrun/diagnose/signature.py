@@ -36,7 +36,8 @@ class Signature:
     """A kind of fault, and every way in which it is spelt.
 
     A spelling is text that the line contains, with `*` for the parts that vary. Case, spaces and
-    quotes are ignored. Its longest word must be a whole word of the line, since it is looked up by it.
+    quotes are ignored. It is looked up by its longest word other than "error", which must therefore
+    be a whole word of the line.
     """
 
     name: str

@@ -17,6 +17,7 @@ _PREFIX = r"""(?x)(?:(?:
     | (?:ERROR|CRITICAL|WARNING|INFO|stderr|stdout\ F|stderr\ F|-|\|)(?=\ )
     | [EW]\d{4}\ [\d:.]{8,20}\ \d{1,20}\ [^\]\ ]{1,200}\]  # torchrun's logger
     | [\w.]{1,30}\ :(?=\ )                              # PowerShell, before a program's first error
+    | ^[>"]                                             # a Markdown quote or a JSON string
     | <std(?:err|out)>:                                 # mpirun --tag-output
 )\ ?){0,10}"""
 _CLASS = r"((?:[\w<>]{1,80}\.){0,10}(\w{1,80}))(?::(?: |$)|$)"

@@ -5,8 +5,7 @@ The catalogue is imported with the first Watcher, so that commands that launch n
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+TYPE_CHECKING = False  # importing typing takes 10 ms
 if TYPE_CHECKING:
     from collections.abc import Callable
 

@@ -12,22 +12,6 @@ SIGNATURES = (
         fix="Between hosts, run the containers with --network host.",
     ),
     Signature(
-        "trace-in-rdma",
-        "unknown",
-        Weight.BENIGN,
-        ("NCCL INFO*net_ib.cc:*-> 2", "NCCL INFO*ib_plugin.c:*-> 2"),
-        cause="An error code passed through NCCL's RDMA transport.",
-        fix="Read the NCCL WARN line above it, if there is one.",
-    ),
-    Signature(
-        "trace-in-sockets",
-        "unknown",
-        Weight.BENIGN,
-        ("NCCL INFO*misc/socket.cc:*-> 2",),
-        cause="An error code passed through NCCL's TCP code.",
-        fix="Read the NCCL WARN line above it, if there is one.",
-    ),
-    Signature(
         "ipv6-off",
         "unknown",
         Weight.BENIGN,

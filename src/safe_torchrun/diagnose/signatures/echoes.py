@@ -91,6 +91,7 @@ SIGNATURES = (
             "hcclCommInitRootInfo*error",
             "HcclAllreduce*error code",
             "NCCL failure",
+            "call hccl api failed",
         ),
         cause="The communication library failed, and these lines do not say why.",
         fix="Run again with NCCL_DEBUG=INFO and read the first NCCL WARN line on each node. On Ascend, "

@@ -2,38 +2,35 @@
 
 from safe_torchrun.diagnose.signature import Signature, Weight
 
-_SYSTEM_ERROR = ("ncclSystemError", "unhandled system error")
-
 SIGNATURES = (
     Signature(
         "system-error-on-bridge",
         "network",
         Weight.HINT,
-        _SYSTEM_ERROR,
+        ("ncclSystemError", "unhandled system error", "NCCL INFO*misc/socket.cc:*-> 2"),
         cause="NCCL failed without a reason while it used an address on Docker's default bridge, which "
         "other hosts cannot reach.",
         fix="Run the containers with --network host. Publishing the master port is not enough.",
         after="bridge-address",
     ),
-    # Ahead of the next one: the RDMA transport makes its first contact over TCP.
     Signature(
         "system-error-in-sockets",
         "network",
         Weight.HINT,
-        _SYSTEM_ERROR,
+        ("NCCL INFO*misc/socket.cc:*-> 2",),
         cause="A TCP connection between two ranks failed, and this NCCL release does not print why.",
         fix="Set NCCL_SOCKET_IFNAME on every node to the interface that joins the nodes, and allow every "
         "TCP port between them.",
-        after="trace-in-sockets",
+        tentative=True,
     ),
     Signature(
         "system-error-in-rdma",
         "rdma",
         Weight.HINT,
-        _SYSTEM_ERROR,
+        ("NCCL INFO*net_ib.cc:*-> 2", "NCCL INFO*ib_plugin.c:*-> 2"),
         cause="A system call failed in NCCL's RDMA transport.",
         fix="Check NCCL_IB_HCA and the other NCCL_IB_ variables against ibstat and show_gids.",
-        after="trace-in-rdma",
+        tentative=True,
     ),
     # Under c10d rendezvous, a node that cannot bind becomes a client.
     Signature(
@@ -65,6 +62,7 @@ SIGNATURES = (
             "c10d*No route to host*retrying",
             "server socket on*is not yet listening",
             "server socket on*has timed out, will retry",
+            "Call to connect returned",
         ),
         cause="A rank keeps trying to connect to a peer that does not answer.",
         fix="Check that the peer is running, the master address, NCCL_SOCKET_IFNAME and the firewalls.",
@@ -84,6 +82,7 @@ SIGNATURES = (
             "ib_plugin*NCCL WARN",
             "libfabric:*<warn> err",
             "libibverbs: Warning",
+            "mlx5*got completion with error",
         ),
         cause="NCCL's RDMA transport or network plugin reported a problem.",
         fix="Check the ports with ibstat or fi_info, and test a pair of nodes with ib_write_bw. Containers "

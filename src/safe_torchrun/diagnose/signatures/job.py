@@ -88,6 +88,7 @@ SIGNATURES = (
             "EI0005:",
             "Expected to mark a variable ready only once",
             "appears not to match sizes of the same param",
+            "NET/Socket*message truncated",
         ),
         cause="The ranks called different collectives, or the same one with different sizes.",
         fix="Make every rank take the same path through the code, with the same model and number of "

@@ -51,6 +51,7 @@ SIGNATURES = (
             "neither AF_INET(2) nor AF_INET6(10)",
             "ss1.ss_family == ss2.ss_family",
             "is different from socket family",
+            "Socket creation failed*Address family not supported",
         ),
         cause="A peer's address is of an unexpected family. It has no usable interface, uses IPv6 where "
         "this node uses IPv4, or runs another NCCL version.",
@@ -92,6 +93,7 @@ SIGNATURES = (
             "WARN Call to connect failed",
             "WARN*connect returned",
             "WARN*Connection refused",
+            "ncclSystemError*Connection refused",
         ),
         cause="NCCL cannot connect to the address that a peer advertised: the peer chose the wrong "
         "interface, or a firewall is in the way.",
@@ -127,8 +129,9 @@ SIGNATURES = (
         "network",
         Weight.SETUP,
         (
-            "WARN*Call to bind failed*Cannot assign requested address",
             "gloo*bind*Cannot assign requested address",
+            "Call to bind failed*Cannot assign requested address",
+            "ncclSystemError*Cannot assign requested address",
         ),
         cause="The chosen interface's address cannot be used. It is often a link-local IPv6 address on an "
         "interface that is down.",
@@ -196,6 +199,7 @@ SIGNATURES = (
             "Communication_Error_Get_Socket",
             "EJ0002:",
             "rdma_ping*failed",
+            "EI0009:",
         ),
         cause="HCCL could not connect two ranks in time. A rank is late or has failed, or the NPUs cannot "
         "reach each other.",
