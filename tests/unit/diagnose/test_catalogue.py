@@ -1,0 +1,75 @@
+"""The table's own rules, so that a new row cannot be silently dead."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from safe_torchrun.diagnose.catalogue import CATALOGUE, lookup
+from safe_torchrun.diagnose.matching import match
+from safe_torchrun.diagnose.signature import Weight
+from safe_torchrun.records.fallbacks import FALLBACKS
+
+REPO = Path(__file__).parents[3]
+
+
+def test_names_are_unique():
+    assert len({signature.name for signature in CATALOGUE}) == len(CATALOGUE)
+
+
+@pytest.mark.parametrize("signature", CATALOGUE, ids=lambda signature: signature.name)
+def test_every_spelling_finds_its_signature(signature):
+    clues = {signature.after}
+    found = {text: match(text.replace("*", " 1 "), clues).name for text in signature.spellings}
+    assert found == dict.fromkeys(signature.spellings, signature.name)
+
+
+def test_rows_refer_only_to_what_exists():
+    for signature in CATALOGUE:
+        assert set(signature.remedies) <= set(FALLBACKS)
+        assert signature.after is None or lookup(signature.after).role == "benign"
+
+
+def test_only_a_definite_cause_outside_the_job_has_remedies():
+    for signature in CATALOGUE:
+        if signature.remedies:
+            assert signature.weight >= Weight.LIKELY and not signature.tentative
+            assert signature.area not in ("job", "unknown")
+
+
+def test_every_fallback_answers_some_failure():
+    assert {name for signature in CATALOGUE for name in signature.remedies} == set(FALLBACKS)
+
+
+def test_a_name_from_a_newer_release_is_unknown():
+    assert lookup("not-yet-invented").area == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("NCCL WARN socketFinalizeAccept from 10.0.0.2<3>: wrong type 3 != 4", "transports-differ"),
+        ("NCCL INFO wrong socket type (peer 4 != expected 3 -- peer connected to", "transports-differ"),
+        ("NCCL WARN ncclOsSocketPollConnect: connect to 10.0.0.2<3> failed : No route", "nccl-connect"),
+        ("NCCL WARN ncclOsSocketProgressOpt: Call to recv 10.0.0.2<3> failed : Broken pipe", "peer-gone"),
+        ("NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory", "memlock"),
+        ("NCCL WARN Call to ibv_reg_mr failed with error Bad address", "gpudirect"),
+        ("NCCL WARN NET/IB: Got completion from peer a with status=IBV_WC_WR_FLUSH_ERR(5)", "rdma-flushed"),
+        ("transport/shm.cc:590 NCCL WARN Cuda failure 1 'invalid argument'", "cumem-host"),
+        ("transport/shm.cc:590 NCCL WARN Cuda failure 2 'out of memory'", "out-of-memory"),
+        ("transport/p2p.cc:275 NCCL WARN Cuda failure 101 'invalid device ordinal'", "invalid-device"),
+        ("include/alloc.h:9 NCCL WARN Cuda failure 'an illegal memory access was'", "kernel-fault"),
+        ("misc/ibvwrap.cc:63 NCCL WARN Failed to open libibverbs.so[.1]", "no-rdma"),
+        ("transport/net_ib.cc:1 NCCL WARN NET/IB : something never seen before", "rdma-warning"),
+        ("DISTRIBUTED  PACKAGE DOESN\u2019T HAVE NCCL BUILT IN", "no-nccl"),
+    ],
+)
+def test_a_line_that_fits_several_signatures_gets_the_most_telling(line, name):
+    assert match(line).name == name
+
+
+def test_the_errors_page_is_current():
+    script = runpy.run_path(str(REPO / "scripts/write_error_docs.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page == script["page"](), "run scripts/write_error_docs.py"
+    assert all(f"### {signature.name}\n" in page for signature in CATALOGUE)

@@ -1,0 +1,160 @@
+"""`safe-launch explain`, on logs as people keep them."""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from safe_torchrun.cli.explain import explain
+from safe_torchrun.records.errors import UsageError
+
+from .samples import ECHO, LOGS, OUT_OF_MEMORY, RDMA, STEP, prose, traceback, worker_exit
+
+REPORTS = list(map(json.loads, Path(__file__).with_name("reports.jsonl").read_bytes().splitlines()))
+FAILED_RUNS = sorted({path.name.split(".")[0] for path in LOGS.iterdir() if "healthy" not in path.name})
+
+
+def each_line(template):
+    return lambda text: "".join(template.format(line) for line in text.splitlines())
+
+
+FORMS = {
+    "as written": str,
+    "CRLF": each_line("{}\r\n"),
+    "CR": each_line("{}\r"),
+    "srun --label": each_line(" 3: {}\n"),
+    "--tee": each_line("[default0]:{}\n"),
+    "timestamps": each_line("2025-01-01T10:00:00.123Z {}\n"),
+    "colour": each_line("\x1b[1;31m{}\x1b[0m\n"),
+    "quoted in Markdown": each_line("> {}\n"),
+    "one line": each_line("{} "),
+    "JSON string": json.dumps,
+    "UTF-8 with a mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "UTF-16 big-endian": lambda text: text.encode("utf-16-be"),
+    "GBK": lambda text: f"开始训练\n{text}".encode("gbk", "replace"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(*logs):
+        paths = [tmp_path / f"node{number}.log" for number in range(len(logs))]
+        for path, log in zip(paths, logs, strict=True):
+            path.write_bytes(log if isinstance(log, bytes) else log.encode())
+        return list(map(str, paths))
+
+    return save
+
+
+@pytest.fixture
+def answer(save, capsys):
+    def answer(*logs):
+        assert explain(save(*logs), as_json=True) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return answer
+
+
+@pytest.mark.parametrize("report", REPORTS, ids=lambda report: report["source"].split("/", 3)[3])
+def test_a_public_report(answer, report):
+    for form in ("as written", "srun --label", "colour", "one line", "UTF-16"):
+        found = answer(FORMS[form]("\n".join(report["lines"])))
+        assert found["area"] in report["areas"], form
+        assert report["fallback"] in (None, found["fallback"]), form
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", FAILED_RUNS)
+def test_a_real_run_in_any_form(answer, name, form):
+    logs = [path.read_bytes().decode() for path in sorted(LOGS.glob(f"{name}.*"))]
+    assert answer(*map(FORMS[form], logs))["signature"] == name
+
+
+def test_the_record(answer):
+    record = answer(ECHO, RDMA)
+    assert record["file"].endswith("node1.log")
+    assert record["evidence"] == RDMA.strip()
+    assert (record["area"], record["fallback"], record["remedies"]) == ("rdma", True, ["sockets"])
+    assert record["variables"]["NCCL_NET"] == "Socket"
+    assert [finding["signature"] for finding in record["findings"]] == ["peer-gone", "rdma-route"]
+
+
+def test_the_manual_names_every_field(answer):
+    manual = (Path(__file__).parents[3] / "docs/explain.md").read_text(encoding="utf-8")
+    assert [field for field in answer(RDMA) if f"| `{field}` |" not in manual] == []
+
+
+def test_the_text_gives_cause_evidence_and_lines_to_paste(save, capsys):
+    explain(save(RDMA), as_json=False)
+    text = capsys.readouterr().out
+    assert text.startswith("Cause (rdma): ")
+    assert f"    {RDMA}" in text
+    assert "    export NCCL_NET=Socket\n" in text
+
+
+def test_out_of_memory_in_another_file_forbids_a_fallback(answer):
+    record = answer(RDMA, OUT_OF_MEMORY)
+    assert (record["area"], record["fallback"], record["variables"]) == ("job", False, {})
+
+
+def test_a_failed_transfer_earns_a_fallback_only_before_training(answer):
+    error = "NCCL WARN NET/IB : Got completion from peer 10.0.0.2<3> with error 12, opcode 0, len 0\n"
+    assert answer(error)["fallback"]
+    assert not answer(STEP + error)["fallback"]
+
+
+@pytest.mark.parametrize("ending", ["", worker_exit(1)])
+def test_an_unknown_failure_shows_its_first_error(answer, ending):
+    record = answer(f"loading\nFATAL: the widget jammed\nERROR: giving up\n{ending}")
+    assert (record["area"], record["evidence"]) == ("unknown", "FATAL: the widget jammed")
+
+
+def test_an_unknown_nccl_warning_is_shown_beside_the_error_code(save, capsys):
+    explain(save("ERROR: noise\ninit.cc:9 NCCL WARN new words\nncclInternalError: failed\n"), as_json=False)
+    assert "    init.cc:9 NCCL WARN new words\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("log", ["", STEP, f"[safe-torchrun] node 1 failed: {RDMA}"])
+def test_a_log_without_errors(answer, log):
+    record = answer(log)
+    assert (record["area"], record["fallback"], record["evidence"]) == ("unknown", False, None)
+
+
+def test_gbk_evidence_is_readable(answer):
+    assert answer(traceback("ValueError: 数据集为空").encode("gbk"))["evidence"] == "ValueError: 数据集为空"
+
+
+def test_a_long_pasted_line_is_not_cut_inside_an_error(answer):
+    echo = traceback("RuntimeError: [gloo/transport/tcp/pair.cc:1] Connection closed by peer", "[rank0]: ")
+    assert answer(FORMS["one line"](echo * 1000))["signature"] == "peer-gone"
+
+
+def test_the_end_of_a_long_log_is_read_in_full(answer, monkeypatch):
+    monkeypatch.setattr("safe_torchrun.diagnose.saved_log._UNMARKED_LINES", 10)
+    monkeypatch.setattr("safe_torchrun.diagnose.saved_log._TAIL_CHUNKS", 1)
+    assert answer(prose(5000) + "Duplicate GPU detected\n")["area"] == "gpus"
+
+
+def test_standard_input_and_an_ascii_terminal():
+    code = (
+        "from safe_torchrun.cli.explain import explain; import sys; sys.stdout.reconfigure(encoding='ascii')"
+    )
+    log = traceback("ValueError: 空\x07").encode()
+    output = subprocess.check_output([sys.executable, "-c", f"{code}; explain(['-'], False)"], input=log)
+    assert b"from standard input:\n    ValueError: \\u7a7a\n" in output
+
+
+def test_what_cannot_be_read_is_a_usage_error(save, tmp_path):
+    cut_short, corrupt = save(gzip.compress(RDMA.encode())[:30], b"\x1f\x8b not gzip at all")
+    for path in (cut_short, corrupt, str(tmp_path), str(tmp_path / "missing.log")):
+        with pytest.raises(UsageError, match="cannot read") as error:
+            explain([path], as_json=True)
+        assert Path(path).name in str(error.value)
+    with pytest.raises(UsageError, match="standard input"):
+        explain([], as_json=True)
