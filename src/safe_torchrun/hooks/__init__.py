@@ -1,1 +1,5 @@
-"""The little code that runs inside other programs' interpreters. Standard library only."""
+"""The little code that runs inside other programs' interpreters, and how it gets there.
+
+`startup`, `catch`, `patches` and `trial_job` may run under any Python that torch 2.0 supports, with
+none of our dependencies: they use the standard library and relative imports alone.
+"""

@@ -63,7 +63,8 @@ def derive(
 
 def _hooks(host: Host, options: Options) -> tuple[str, ...]:
     hooks = []
-    if not host.torch.has_nccl and not options.strict and "backend" not in options.keep:
+    has_own_backend = host.gpus.vendor == "ascend"
+    if not (host.torch.has_nccl or has_own_backend or options.strict) and "backend" not in options.keep:
         hooks.append("gloo")
     if host.system == "win32" and host.torch.version >= (2, 4):
         hooks.append("libuv")

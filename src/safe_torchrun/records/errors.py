@@ -11,3 +11,13 @@ class UsageError(Exception):
 
 class Refusal(Exception):
     """The job is certain to fail as it stands. The text gives the cause, then the fix."""
+
+
+def describe_bug(error: BaseException) -> str:
+    """One line that is enough to find an error of our own."""
+    import traceback
+
+    place = [
+        f" at {frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)[-1:]
+    ]
+    return f"{type(error).__name__}: {error}{''.join(place)}"

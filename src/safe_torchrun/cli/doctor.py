@@ -1,0 +1,82 @@
+"""`safe-launch doctor`: a meeting with no job, and with measurements."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from safe_torchrun import __version__
+from safe_torchrun.cli.doctor_tables import Painter, cluster_report, networks, node_report
+from safe_torchrun.cli.entry import show
+from safe_torchrun.host.libraries import read_torch_build
+from safe_torchrun.launchers.program import find_program
+from safe_torchrun.launchers.torchrun import Torchrun
+from safe_torchrun.launchers.torchrun_flags import syntax
+from safe_torchrun.launchers.words import split
+from safe_torchrun.profiles.layering import configure
+from safe_torchrun.records.errors import EXIT_REFUSED, UsageError
+from safe_torchrun.run import wording
+from safe_torchrun.run.console import Console
+from safe_torchrun.run.launch import Launch, Result
+from safe_torchrun.run.report import plain
+
+USAGE = "safe-launch doctor [torchrun's node flags] [--safe-OPTION ...] [--json]"
+FORMAT = 1
+
+
+def doctor(argv: Sequence[str]) -> int:
+    program = find_program("torchrun", "torch.distributed.run", os.environ)
+    torch = read_torch_build(program.import_path).version
+    words = split([word for word in argv if word != "--json"], syntax(torch))
+    for option in words.options:
+        if option.name is None:
+            raise UsageError(f"unknown option {option.words[0]}\nusage: {USAGE}")
+    options, profile = configure(words.ours, os.environ)
+    environ = {"PET_NPROC_PER_NODE": "auto", **os.environ}  # so that no GPU is called idle
+    launcher = Torchrun(program, words, torch, environ, options.keep)
+    result = asyncio.run(Launch(launcher, options, profile, "doctor", Console(options.quiet)).run())
+    if result.status < 0:
+        return result.status
+
+    would_launch = result.verdict.outcome == "planned" and bool(torch)
+    conclusion = ["A job would launch."] if would_launch else _obstacle(result, has_torch=bool(torch))
+    if "--json" in argv:
+        show(json.dumps(_document(result, would_launch), indent=1))
+    else:
+        paint = Painter(
+            sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        sections = node_report(result.record, launcher.spell, paint)
+        if result.survey and len(result.survey.nodes) > 1:
+            sections += cluster_report(result.survey, paint)
+        sections.append([paint(line, "good" if would_launch else "bad") for line in conclusion])
+        show("\n\n".join("\n".join(section) for section in sections))
+    return 0 if would_launch else result.status or EXIT_REFUSED
+
+
+def _obstacle(result: Result, has_torch: bool) -> list[str]:
+    verdict = result.verdict
+    if verdict.outcome == "planned" and not has_torch:
+        return ["A job would not launch: torch is not installed where torchrun is looked for."]
+    reasons = (
+        [verdict.detail] if verdict.outcome in ("refused", "abandoned") else wording.verdict_lines(verdict)
+    )
+    where = f" on {verdict.node}" if verdict.node else ""
+    return [f"A job would not launch{where}:", *(line for reason in reasons for line in reason.splitlines())]
+
+
+def _document(result: Result, would_launch: bool) -> dict[str, object]:
+    rows = result.survey.nodes if result.survey else ()
+    return {
+        "version": FORMAT,
+        "release": __version__,
+        "would_launch": would_launch,
+        "verdict": plain(result.verdict),
+        "facts": plain(result.record.host),
+        "plan": plain(result.record.plan),
+        "nodes": [
+            {**plain(row.node), "rank": rank, "exports": dict(row.advice)} for rank, row in enumerate(rows)
+        ],
+        "networks": plain(networks(result.survey)) if result.survey and len(rows) > 1 else [],
+    }

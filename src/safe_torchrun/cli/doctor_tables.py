@@ -1,0 +1,180 @@
+"""What the doctor prints: sections of aligned text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from safe_torchrun.meeting.messages import Survey
+from safe_torchrun.plan.evidence import OUTCOMES, Evidence
+from safe_torchrun.records.host import Host, dotted, is_link_local, is_loopback
+from safe_torchrun.records.node import Node
+from safe_torchrun.run import wording
+from safe_torchrun.run.console import printable
+from safe_torchrun.run.report import Record
+
+Section = list[str]
+Cell = str | tuple[str, str]  # with its colour
+
+_SLOW = 0.5  # of the fastest link measured
+_COLOURS = {"head": "1", "good": "32", "warn": "33", "bad": "31"}
+
+
+@dataclass(frozen=True)
+class Painter:
+    in_colour: bool
+
+    def __call__(self, text: str, colour: str) -> str:
+        text = printable(text)
+        return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if self.in_colour and colour and text else text
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Section:
+        cells = [[(title, "head") for title in header]]
+        cells += [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+        widths = [max(len(row[column][0]) for row in cells) for column in range(len(header))]
+        return [
+            "  ".join(
+                self(text, colour) + " " * (width - len(text))
+                for (text, colour), width in zip(row, widths, strict=True)
+            ).rstrip()
+            for row in cells
+        ]
+
+
+def _rate(mbps: float | None) -> str:
+    if not mbps:
+        return "-"
+    return f"{mbps / 1000:.1f} Gb/s" if mbps >= 1000 else f"{mbps:.0f} Mb/s"
+
+
+def node_report(record: Record, spell: wording.Spell, paint: Painter) -> list[Section]:
+    host, plan = record.host, record.plan
+    if host is None:
+        return []
+    nics: list[list[Cell]] = [
+        [
+            nic.name,
+            ", ".join(f"{a.ip}/{a.prefix}" for a in nic.addresses if not is_link_local(a.ip)) or "link-local",
+            nic.kind,
+            ("up", "good") if nic.running else ("down", "bad"),
+            _rate(nic.speed),
+            str(nic.mtu),
+        ]
+        for nic in host.nics
+    ]
+    ports: list[list[Cell]] = [
+        [port.name, port.link_layer, (port.state, "good" if port.state == "ACTIVE" else "bad"), port.rate]
+        for port in host.rdma_ports
+    ]
+    sections = [
+        paint.table(["this node", host.hostname], _overview(host, record.profile.names)),
+        paint.table(["interface", "addresses", "kind", "link", "speed", "MTU"], nics),
+        *([paint.table(["RDMA port", "link layer", "state", "rate"], ports)] if ports else []),
+    ]
+    if plan:
+        changes = [paint(line, "warn") for line in wording.plan_lines(plan, spell)]
+        sections.append([paint(wording.summary(plan), "head"), *(changes or ["Nothing would be changed."])])
+    return sections
+
+
+def _overview(host: Host, profiles: Sequence[str]) -> list[list[Cell]]:
+    gpus = host.gpus
+    models = ", ".join(f"{gpus.installed.count(name)} x {name}" for name in dict.fromkeys(gpus.installed))
+    details = [f"{'unknown' if gpus.visible is None else gpus.visible} visible"]
+    details += [f"driver {gpus.driver}"] * bool(gpus.driver) + ["NVLink"] * gpus.nvlink
+    torch = dotted(host.torch.version) + (f", CUDA {dotted(host.torch.cuda)}" if host.torch.cuda else "")
+    return [
+        ["torch", torch + ("" if host.torch.has_nccl else ", built without NCCL")],
+        ["NCCL", dotted(host.nccl) if host.nccl or host.torch.has_nccl else "none"],
+        ["GPUs", f"{models} ({', '.join(details)})" if models else gpus.problem or "none"],
+        ["RDMA ports", str(len(host.rdma_ports) or "none")],
+        ["/dev/shm", "-" if host.shm_free is None else f"{host.shm_free >> 20} MB free"],
+        ["profiles", ", ".join(profiles) or "none"],
+    ]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How one address of one node fared."""
+
+    network: str
+    node: int
+    nic: str
+    ip: str
+    mtu: int
+    reachable: bool
+    why_not: str
+    latency_ms: float | None  # from the node before it in the ring
+    mbps: float | None
+    slow: bool = False
+
+
+def networks(survey: Survey) -> list[Reach]:
+    nodes = [row.node for row in survey.nodes]
+    evidence = Evidence(nodes, [row.probes for row in survey.nodes])
+    measured = {
+        (p.target, p.address): p for row in survey.nodes for p in row.probes if p.latency_ms is not None
+    }
+    reaches = []
+    for rank, node in enumerate(nodes):
+        for endpoint in node.endpoints:
+            if is_loopback(endpoint.ip) and not evidence.one_machine:
+                continue
+            probe, failures = (
+                measured.get((rank, endpoint.ip)),
+                evidence.failures.get((rank, endpoint.ip), []),
+            )
+            why_not = "".join(f"from node {f.dialler}: {OUTCOMES[f.probe.outcome]}" for f in failures[:1])
+            numbers = (probe.latency_ms, probe.mbps) if probe else (None, None)
+            reaches.append(
+                Reach(
+                    endpoint.network,
+                    rank,
+                    endpoint.nic,
+                    endpoint.ip,
+                    endpoint.mtu,
+                    not failures,
+                    why_not,
+                    *numbers,
+                )
+            )
+    best = max((reach.mbps or 0 for reach in reaches), default=0)
+    marked = (replace(reach, slow=0 < (reach.mbps or 0) < _SLOW * best) for reach in reaches)
+    return sorted(marked, key=lambda reach: reach.network)
+
+
+def cluster_report(survey: Survey, paint: Painter) -> list[Section]:
+    nodes = [_node_row(rank, row.node) for rank, row in enumerate(survey.nodes)]
+    links: list[list[Cell]] = [
+        [
+            reach.network,
+            str(reach.node),
+            reach.nic,
+            reach.ip,
+            str(reach.mtu),
+            "-" if reach.latency_ms is None else f"{reach.latency_ms:.2f} ms",
+            _rate(reach.mbps),
+            _state(reach),
+        ]
+        for reach in networks(survey)
+    ]
+    sections = [
+        paint.table(["node", "host", "GPUs", "torch", "NCCL", "RDMA"], nodes),
+        paint.table(
+            ["network", "node", "interface", "address", "MTU", "latency", "bandwidth", "state"], links
+        ),
+    ]
+    for rank, row in enumerate(survey.nodes):
+        lines = wording.exports(dict(row.advice)) or ["# nothing to export"]
+        sections.append([paint(f"# node {rank} ({row.node.hostname})", "head"), *map(printable, lines)])
+    return sections
+
+
+def _state(reach: Reach) -> Cell:
+    if not reach.reachable:
+        return f"unreachable {reach.why_not}", "bad"
+    return ("reachable, slow", "warn") if reach.slow else ("reachable", "good")
+
+
+def _node_row(rank: int, node: Node) -> list[Cell]:
+    gpus = f"{'?' if node.gpus is None else node.gpus} x {node.gpu_name}" if node.gpu_name else "none"
+    rdma = "plugin" if node.rdma.plugin else ", ".join(node.rdma.links).replace("Ethernet", "RoCE") or "none"
+    return [str(rank), node.hostname, gpus, dotted(node.torch), dotted(node.nccl) if node.nccl else "-", rdma]

@@ -1,0 +1,57 @@
+"""What all three commands do first and last."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from safe_torchrun.records.errors import EXIT_USAGE, UsageError
+from safe_torchrun.run.console import Console
+
+
+def run_command(command: Callable[[list[str]], int]) -> NoReturn:
+    """`command` returns the exit status, or minus the signal to die of."""
+    for descriptor in range(3):  # or one of our sockets would take the place of a closed stream
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    try:
+        status = command(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+    except UsageError as error:
+        Console().say(f"error: {error}")
+        status = EXIT_USAGE
+    except KeyboardInterrupt:
+        status = -signal.SIGINT
+    except BrokenPipeError:
+        status = -getattr(signal, "SIGPIPE", 13)
+    _leave(status)
+
+
+def _leave(status: int) -> NoReturn:
+    if status < 0 and sys.platform != "win32":  # die as the launcher did, so that the shell sees the same
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    if status >= 2**31:  # a crash's status on Windows, which exit() takes only as a signed number
+        os._exit(status - 2**32)
+    os._exit(128 - status if status < 0 else status)  # tearing the interpreter down would only take time
+
+
+def show(text: str) -> None:
+    """A result, on standard output, whatever that can encode."""
+    if sys.stdout:
+        encoding = sys.stdout.encoding or "utf-8"
+        try:
+            data = text.encode(encoding, "surrogateescape")
+        except UnicodeEncodeError:
+            data = text.encode(encoding, "backslashreplace")
+        sys.stdout.buffer.write(data + b"\n")
+        sys.stdout.buffer.flush()

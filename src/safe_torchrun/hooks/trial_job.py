@@ -1,0 +1,38 @@
+"""The trial's worker: an all-reduce of real data, checked. Run as a script, with the backend's name."""
+
+import os
+import sys
+
+ARMED = b"safe-torchrun trial: every rank is here\n"
+_ELEMENTS = 1 << 22  # 16 MB: enough to use every channel, and many full frames
+
+
+def main(backend: str) -> None:
+    del sys.path[0]  # this folder, whose modules must not hide any that torch imports
+    import torch
+    import torch.distributed as dist
+
+    device = "cpu"
+    if backend == "nccl":
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(device)
+    values = torch.ones(_ELEMENTS, device=device)
+
+    store, rank, world = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore("safe-torchrun-trial", store)
+    if store.add("arrived", 1) == world:
+        store.set("all-here", "1")
+    store.wait(["all-here"])
+    os.write(1, ARMED)
+
+    dist.init_process_group(backend, store=store, rank=rank, world_size=world)
+    dist.all_reduce(values)
+    if not bool(values.eq(world).all()):
+        sys.exit("error: the trial's all-reduce gave a wrong sum")
+    dist.all_reduce(values[:1])  # a small message takes another protocol
+    values[0].item()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

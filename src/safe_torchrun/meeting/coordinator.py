@@ -1,0 +1,165 @@
+"""The course of a meeting, as a state machine with no I/O and no clock of its own."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from safe_torchrun.diagnose.catalogue import lookup
+from safe_torchrun.meeting.attempts import Attempt, prepare
+from safe_torchrun.meeting.gathering import gather
+from safe_torchrun.meeting.messages import Dial, Notice, Over, Probed, Ready, Survey, Surveyed
+from safe_torchrun.meeting.room import Adjourn, Event, Office, Room, Steps
+from safe_torchrun.meeting.roster import HOST
+from safe_torchrun.meeting.trial import walk_trial
+from safe_torchrun.plan.decide import Situation, decide
+from safe_torchrun.plan.evidence import Evidence, targets
+from safe_torchrun.plan.ladder import Fallbacks, climb
+from safe_torchrun.plan.verdict import why_no_relaunch
+from safe_torchrun.records.node import Probe
+from safe_torchrun.records.plan import Verdict
+
+_PROBE_TIMEOUT = 120.0  # far beyond the probe's own deadline, and the doctor's measurements
+_SURVEY_FOR_ALL = 32  # with more nodes only the coordinator prints the table, which must fit a message
+
+
+class Coordinator:
+    """Feed it events with `step`, and call `step(None)` at its `deadline`, until it `is_over`.
+
+    `met` is False where this node coordinates only itself, although the job has others.
+    """
+
+    def __init__(self, office: Office, met: bool = True) -> None:
+        self._room = Room(office)
+        self._met = met
+        self._numbers = itertools.count(1)
+        self._steps = self._meeting()
+        self.deadline = next(self._steps)
+        self.is_over = False
+
+    def step(self, event: Event | None, now: float) -> None:
+        self._room.now = now
+        try:
+            self.deadline = self._steps.send(event)
+        except StopIteration:
+            self.deadline, self.is_over = None, True
+
+    def _meeting(self) -> Steps[None]:
+        room = self._room
+        roster = yield from gather(room, alone=not self._met)
+        if roster is None:
+            return
+        room.office.close_door()  # before anyone launches: the store needs the port
+        seats, rank_reason = roster.seating() if self._met else ([HOST], "")
+        room.seat(seats, [roster.nodes[seat] for seat in seats])
+        try:
+            for rank, node in enumerate(room.nodes):
+                if node.bug:
+                    raise Adjourn(Verdict("abandoned", room.label(rank), detail=node.bug))
+            situation = yield from self._probe(seats.index(HOST), rank_reason)
+            verdict = yield from self._launch(situation)
+        except Adjourn as adjourned:
+            verdict = adjourned.verdict
+        room.tell_all(Over(verdict))
+
+    def _probe(self, coordinator: int, rank_reason: str) -> Steps[Situation]:
+        room, nodes = self._room, self._room.nodes
+        count, doctor = len(nodes), nodes[0].policy.purpose == "doctor"
+        for rank in range(count):
+            measure = (rank + 1) % count if doctor and count > 1 else None
+            room.tell(rank, Dial(targets(nodes, rank), count, measure))
+        results: list[Sequence[Probe]] = [()] * count
+        unheard, incomplete = set(range(count)), set(range(count))
+        deadline = room.now + _PROBE_TIMEOUT
+
+        for awaited in (unheard, incomplete):
+            while awaited:
+                rank, message = yield from room.hear_before_launch(deadline, awaited)
+                if isinstance(message, Probed):
+                    results[rank] = [probe for probe in message.probes if 0 <= probe.target < count]
+                    unheard.discard(rank)
+                    if message.complete:
+                        incomplete.discard(rank)
+            situation = Situation(Evidence(nodes, tuple(results), self._met), coordinator, rank_reason)
+            # A refusal, and so anything under `strict`, must not rest on a quick look.
+            thorough = (
+                doctor or any(node.policy.strict for node in nodes) or situation.evidence.needs_patience()
+            )
+            if not incomplete or not (thorough or decide(situation).refusal):
+                break
+        return situation
+
+    def _launch(self, situation: Situation) -> Steps[Verdict]:
+        room, policy = self._room, situation.nodes[0].policy
+        ruling = decide(situation)
+        if policy.purpose != "doctor":
+            self._object(ruling.refusal)
+        number = next(self._numbers)
+        answers = yield from prepare(room, number, ruling.decisions)
+        if policy.purpose == "doctor":
+            self._send_survey(situation, answers)
+            self._object(ruling.refusal)
+        self._hear_objections(answers)
+        if policy.purpose != "launch":
+            return Verdict("planned")
+
+        adopted = yield from walk_trial(room, situation, self._numbers)
+        if adopted is not None:
+            number = next(self._numbers)
+            self._hear_objections((yield from prepare(room, number, decide(situation, adopted).decisions)))
+        return (yield from self._run(situation, number, adopted or ()))
+
+    def _run(self, situation: Situation, number: int, adopted: Fallbacks) -> Steps[Verdict]:
+        retries = min(node.policy.retries for node in situation.nodes)
+        while True:
+            attempt = Attempt(self._room, number)
+            verdict = yield from attempt.run()
+            verdict = replace(verdict, stop=verdict.outcome != "succeeded" and not attempt.past_startup)
+            signature = lookup(verdict.finding.signature) if verdict.finding else None
+            if signature is None or not signature.remedies:
+                return verdict
+            remedied = next(
+                climb(situation, adopted, signature.remedies, f"{verdict.node}: {signature.cause}"), None
+            )
+            obstacle = self._obstacle(attempt, retries) or (
+                None if remedied else "no fallback is left to try"
+            )
+            if obstacle or remedied is None:
+                return replace(verdict, detail=f"No new attempt was made: {obstacle}.")
+            adopted, retries, number = remedied, retries - 1, next(self._numbers)
+            ruling = decide(situation, adopted)
+            self._hear_objections((yield from prepare(self._room, number, ruling.decisions, after=verdict)))
+
+    def _obstacle(self, attempt: Attempt, retries: int) -> str | None:
+        nodes = self._room.nodes
+        if any(node.policy.strict for node in nodes):
+            return "--safe-strict forbids fallbacks"
+        if not self._met:
+            return "without a meeting the nodes cannot start again together"
+        if attempt.past_startup:
+            return "the job was past its start-up"
+        return why_no_relaunch(attempt.endings, len(nodes)) or (
+            None if retries > 0 else "--safe-retries is used up"
+        )
+
+    def _hear_objections(self, answers: Sequence[Ready]) -> None:
+        for rank, answer in enumerate(answers):
+            if answer.refusal:
+                self._object(answer.refusal, self._room.label(rank) if len(answers) > 1 else "")
+                return
+
+    def _object(self, refusal: str | None, node: str = "") -> None:
+        if refusal is None:
+            return
+        if not any(each.policy.force for each in self._room.nodes):
+            raise Adjourn(Verdict("refused", node, detail=refusal))
+        self._room.tell_all(
+            Notice(f"going ahead under --safe-force, despite this: {node}{': ' * bool(node)}{refusal}")
+        )
+
+    def _send_survey(self, situation: Situation, answers: Sequence[Ready]) -> None:
+        rows = zip(situation.nodes, situation.evidence.probes, answers, strict=True)
+        survey = Survey(tuple(Surveyed(node, tuple(probes), answer.advice) for node, probes, answer in rows))
+        if len(answers) <= _SURVEY_FOR_ALL:
+            self._room.tell_all(survey)
+        else:
+            self._room.tell(situation.coordinator, survey)

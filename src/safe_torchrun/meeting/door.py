@@ -1,0 +1,88 @@
+"""The listener on the master port. Only nodes of this job get past it."""
+
+import asyncio
+import contextlib
+
+from safe_torchrun.host.ports import bind_like_the_store
+from safe_torchrun.meeting import handshake, torch_store
+from safe_torchrun.meeting.link import SocketLink, use_small_segments
+from safe_torchrun.records.node import MAX_NODES
+
+_HANDSHAKE_TIMEOUT = 10.0  # two round trips, with a busy node at either end
+_MAX_UNPROVEN = 2048  # past this the oldest goes; a node of ours would only dial again
+
+
+class Door:
+    def __init__(self, identity: handshake.Identity) -> None:
+        self.guests: asyncio.Queue[SocketLink] = asyncio.Queue()
+        self.has_guests = asyncio.Event()
+        self.turned_away = ""  # the latest, for the notice of who is missing
+        self.plain_peer = asyncio.Event()  # a plain torchrun keeps dialling
+        self._identity = identity
+        self._unproven: dict[SocketLink, asyncio.Task[None]] = {}
+        self._plain_ip = ""
+        self._server: asyncio.AbstractServer | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._server is not None
+
+    async def open(self, port: int) -> None:
+        """Raises OSError if the port is taken."""
+        sock = bind_like_the_store(port)
+        try:
+            use_small_segments(sock)
+            sock.listen(MAX_NODES)
+        except OSError:
+            sock.close()
+            raise
+        self._server = await asyncio.get_running_loop().create_server(
+            self._arrive, sock=sock, backlog=MAX_NODES
+        )
+
+    def close(self) -> None:
+        """Frees the port at once. The links that came through stay up."""
+        if self._server:
+            self._server.close()
+            self._server = None
+        for link in list(self._unproven):
+            link.close()
+        while not self.guests.empty():
+            self.guests.get_nowait().close()
+        self.has_guests.clear()
+
+    def _arrive(self) -> SocketLink:
+        if len(self._unproven) >= _MAX_UNPROVEN:
+            oldest = next(iter(self._unproven))
+            oldest.close()
+            del self._unproven[oldest]
+        link = SocketLink()
+        self._unproven[link] = asyncio.ensure_future(self._greet(link))
+        return link
+
+    async def _greet(self, link: SocketLink) -> None:
+        answer: bool | str = False
+        try:
+            with contextlib.suppress(asyncio.TimeoutError):
+                answer = await asyncio.wait_for(handshake.answer(link, self._identity), _HANDSHAKE_TIMEOUT)
+        finally:
+            self._unproven.pop(link, None)
+            if answer is not True or not self.is_open:
+                link.close()
+        if isinstance(answer, str):
+            self.turned_away = answer
+        elif answer and self.is_open:
+            self.guests.put_nowait(link)
+            self.has_guests.set()
+        elif torch_store.is_client(link.first_bytes):
+            self._note_plain_peer(link.peer_ip)
+
+    def _note_plain_peer(self, ip: str) -> None:
+        self.turned_away = (
+            f"{ip} came with a plain torchrun, which up to torch 2.4 dies of meeting us. "
+            "Use safe-torchrun on every node."
+        )
+        # With a token, only proven nodes may change what happens.
+        if ip == self._plain_ip and not self._identity.token:
+            self.plain_peer.set()
+        self._plain_ip = ip

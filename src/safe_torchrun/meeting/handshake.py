@@ -1,0 +1,86 @@
+"""Two ends proving to each other that they belong to one job. The token itself is never sent."""
+
+import hashlib
+import hmac
+import os
+from dataclasses import dataclass, field
+
+from safe_torchrun import __version__
+from safe_torchrun.meeting.link import SocketLink
+from safe_torchrun.meeting.messages import PROTOCOL, Challenge, Declined, Knock, Proof, Welcome
+from safe_torchrun.records.node import Path
+
+
+@dataclass(frozen=True)
+class Identity:
+    job: str  # a digest of the rendezvous id and the scheduler's job id
+    token: str = field(default="", repr=False)
+    instance: str = field(
+        default_factory=lambda: os.urandom(8).hex()
+    )  # tells this process when it dials itself
+
+    def nonce(self) -> str:
+        return self.instance + os.urandom(16).hex()
+
+    def sign(self, role: str, knock: Knock, challenge: Challenge) -> str:
+        text = ascii((role, self.job, knock.nonce, challenge.nonce))
+        return hmac.new(os.fsencode(self.token), text.encode(), hashlib.sha256).hexdigest()
+
+    def has_signed(self, claimed: str, role: str, knock: Knock, challenge: Challenge) -> bool:
+        return claimed.isascii() and hmac.compare_digest(claimed, self.sign(role, knock, challenge))
+
+
+@dataclass(frozen=True)
+class Admitted:
+    path: Path
+    is_self: bool
+
+
+async def knock(link: SocketLink, identity: Identity) -> Admitted | Declined | None:
+    """None if the other end is not one of ours. The dialler speaks first, since torch's store never does."""
+    opening = Knock(PROTOCOL, __version__, identity.job, identity.nonce())
+    link.send(opening)
+    challenge = await link.receive()
+    if not isinstance(challenge, Challenge):
+        return challenge if isinstance(challenge, Declined) else None
+    link.send(Proof(identity.sign("guest", opening, challenge)))
+    welcome = await link.receive()
+    if not isinstance(welcome, Welcome):
+        return welcome if isinstance(welcome, Declined) else None
+    if not identity.has_signed(welcome.hmac, "host", opening, challenge):
+        return None
+    link.trust()
+    return Admitted(Path(link.own_ip, link.peer_ip, welcome.seen_as, welcome.arrived_at), welcome.is_self)
+
+
+async def answer(link: SocketLink, identity: Identity) -> bool | str:
+    """True for another node of this job, False for noise, or else a sentence on who was turned away."""
+    opening = await link.receive()
+    if not isinstance(opening, Knock):
+        return False
+    if opening.protocol != PROTOCOL:
+        link.send(Declined("protocol", PROTOCOL, __version__))
+        return version_advice(link.peer_ip, opening.protocol, opening.release)
+    if opening.job != identity.job:
+        link.send(Declined("job", PROTOCOL, __version__))
+        return f"{link.peer_ip} came with another --rdzv-id or scheduler job."
+    challenge = Challenge(identity.nonce())
+    link.send(challenge)
+    proof = await link.receive()
+    if not isinstance(proof, Proof):
+        return False
+    if not identity.has_signed(proof.hmac, "guest", opening, challenge):
+        link.send(Declined("token", PROTOCOL, __version__))
+        return f"{link.peer_ip} came with another SAFE_TORCHRUN_TOKEN."
+    is_self = opening.nonce.startswith(identity.instance)
+    link.send(Welcome(identity.sign("host", opening, challenge), link.peer_ip, link.own_ip, is_self))
+    link.trust()
+    return not is_self
+
+
+def version_advice(peer: str, protocol: int, release: str) -> str:
+    older = "this node" if protocol > PROTOCOL else peer
+    return (
+        f"{peer} runs safe-torchrun {release[:20]} and this node {__version__}, which cannot work together. "
+        f"Upgrade safe-torchrun on {older}."
+    )

@@ -1,0 +1,108 @@
+"""Who has come to the meeting, who is missing, and what rank each will have."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+
+from safe_torchrun.meeting.messages import NoPlace
+from safe_torchrun.records.node import Node, label
+
+HOST = 0  # the seat of the coordinator's own node
+_NAMED = 8  # in one message
+
+
+def some(names: Iterable[str], total: int) -> str:
+    shown = list(itertools.islice(names, _NAMED))
+    return ", ".join(shown) + (f" and {total - len(shown)} more" if total > len(shown) else "")
+
+
+def _name(node: Node) -> str:
+    return node.hostname if node.rank is None else label(node.rank, node.hostname)
+
+
+class Roster:
+    def __init__(self, host: Node) -> None:
+        self.nodes = {HOST: host}  # by seat
+        self.count = host.nnodes
+        self._claims = Counter([host.rank])
+        self._counts: dict[int, list[str]] = {host.nnodes: [_name(host)]}
+        self._left: dict[int | None, str] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.nodes) >= self.count
+
+    @property
+    def opinions(self) -> int:
+        """How many different node counts have been heard."""
+        return len(self._counts)
+
+    def admit(self, seat: int, node: Node) -> NoPlace | None:
+        host = self.nodes[HOST]
+        if node.policy.purpose != host.policy.purpose:
+            return NoPlace(
+                f"{_name(host)} is there for a {host.policy.purpose}, not a {node.policy.purpose}", False
+            )
+        fits = node.rank is None or (node.rank < self.count and not self._claims[node.rank])
+        if not fits and node.script != host.script:
+            return NoPlace(
+                f"{_name(host)} is there with {host.script}, and has no place for rank {node.rank}", False
+            )
+        self._counts.setdefault(node.nnodes, []).append(_name(node))
+        if node.rank == 0 and not self._claims[0] and node.nnodes > len(self.nodes):
+            self.count = node.nnodes
+        if self.is_full or (node.nnodes != self.count and (node.rank or 0) >= self.count):
+            return NoPlace(
+                f"This node has no place in the job: node 0 says that it has {self.count} nodes, and its "
+                f"count holds. This one has rank {node.rank} and says {node.nnodes}.\n"
+                "Give every node the same node count.",
+                final=True,
+            )
+        self.nodes[seat] = node
+        self._claims[node.rank] += 1
+        self._left.pop(node.rank, None)
+        return None
+
+    def leave(self, seat: int) -> None:
+        if node := self.nodes.pop(seat, None):
+            self._claims[node.rank] -= 1
+            self._left[node.rank] = _name(node)
+
+    def disagreement(self) -> str:
+        says = (f"{count} on {some(names, len(names))}" for count, names in self._counts.items())
+        return f"the nodes disagree on nnodes: {some(says, self.opinions)}. Node 0's {self.count} holds."
+
+    def missing(self) -> str:
+        absent = self.count - len(self.nodes)
+        present = some(map(_name, self.nodes.values()), len(self.nodes))
+        here = f"{len(self.nodes)} of {self.count} here: {present}"
+        left = f"; came and left: {some(self._left.values(), len(self._left))}" if self._left else ""
+        if self.nodes[HOST].rank is None:
+            return f"{absent} more node{'s' * (absent != 1)} ({here}{left})"
+        unclaimed = [f"node {rank}" for rank in range(self.count) if not self._claims[rank]]
+        who = some(unclaimed, len(unclaimed))
+        return f"{who if len(unclaimed) == absent else f'{absent} of {who}'} ({here}{left})"
+
+    def seating(self) -> tuple[list[int], str]:
+        """The seats in order of rank, and the reason if that is not the order claimed."""
+        claims = {seat: node.rank for seat, node in self.nodes.items()}
+        by_claim = sorted(
+            claims, key=lambda seat: (seat != HOST, claims[seat] or 0, self.nodes[seat].hostname)
+        )
+        if None in claims.values():
+            return by_claim, ""
+        if set(claims.values()) == set(range(self.count)):
+            return sorted(claims, key=lambda seat: claims[seat] or 0), ""
+        if set(claims.values()) == set(range(1, self.count + 1)):
+            return by_claim, "node ranks count from 0, and the node at the master address is node 0"
+        # Whoever can keeps the rank that it claimed.
+        seats: dict[int, int] = {0: HOST}
+        movers = []
+        for seat in by_claim[1:]:
+            rank = claims[seat] or 0
+            if rank >= self.count or seats.setdefault(rank, seat) != seat:
+                movers.append(seat)
+        seats.update(zip((rank for rank in range(self.count) if rank not in seats), movers, strict=False))
+        claimed = some((str(claims[seat]) for seat in by_claim), self.count)
+        reason = f"the nodes claimed ranks {claimed}; the one at the master address is node 0"
+        return [seats[rank] for rank in range(self.count)], reason

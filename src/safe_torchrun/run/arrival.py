@@ -1,0 +1,119 @@
+"""This node's way into the meeting: finding it, and waiting there for the others."""
+
+import asyncio
+import itertools
+from collections.abc import Iterator
+
+from safe_torchrun.meeting.handshake import Identity
+from safe_torchrun.meeting.messages import Ask, Dial, Dissolve, Message, NoPlace, Notice, Over
+from safe_torchrun.meeting.search import NoMeeting, Search, Seat, sit_alone
+from safe_torchrun.records.errors import Refusal
+from safe_torchrun.records.host import Host
+from safe_torchrun.records.job import Job
+from safe_torchrun.records.node import Node
+from safe_torchrun.records.options import Options
+from safe_torchrun.run.console import Console
+
+_RETRY = 1.0  # after losing a meeting, or being turned away from another job's
+_ANSWER_TIMEOUT = 5.0  # for the coordinator to say who is missing, at the join timeout
+
+
+def _notice_times() -> Iterator[float]:
+    """In seconds of waiting. Nodes that start together finish before the first."""
+    return itertools.chain((2, 30, 60, 120), itertools.count(300, 300))
+
+
+class Arrival:
+    def __init__(
+        self, job: Job, host: Host, node: Node, identity: Identity, options: Options, console: Console
+    ) -> None:
+        self.seat: Seat | None = None
+        self._job = job
+        self._node = node
+        self._options = options
+        self._console = console
+        self._search = Search(job, host, identity)
+        self._history = ""  # what became of the last meeting that this node was in
+
+    async def run(self) -> Dial | Over:
+        """The coordinator's first word once all have come. May raise Refusal."""
+        job = self._job
+        if job.has_peers and job.rendezvous not in ("none", "delegated"):
+            try:
+                return await self._meet()
+            except NoMeeting as reason:
+                self._console.mention(f"no meeting ({reason}): only local repairs, and no second attempt")
+            await self.leave()
+        self.seat = sit_alone(self._node, met=not job.has_peers)
+        first = await self.seat.link.receive()
+        assert isinstance(first, (Dial, Over))
+        return first
+
+    async def leave(self) -> None:
+        seat, self.seat = self.seat, None
+        if seat:
+            seat.link.close()
+        if seat and seat.chair:
+            await seat.chair.close()
+
+    async def _meet(self) -> Dial | Over:
+        if not self._job.can_meet:
+            raise NoMeeting("the job is elastic" if self._job.elastic else "its store is outside the job")
+        attendance, impatience = asyncio.ensure_future(self._attend()), asyncio.ensure_future(self._run_out())
+        try:
+            await asyncio.wait([attendance, impatience], return_when=asyncio.FIRST_COMPLETED)
+            if attendance.done():
+                return attendance.result()
+            raise Refusal(impatience.result())
+        except Refusal as refusal:
+            if self._options.force:
+                raise NoMeeting(f"--safe-force overrides this: {refusal}".replace("\n", " ")) from None
+            raise
+        finally:
+            attendance.cancel()
+            impatience.cancel()
+            await asyncio.gather(attendance, impatience, return_exceptions=True)
+
+    async def _attend(self) -> Dial | Over:
+        while True:
+            self.seat = await self._search.join(self._node)
+            message: Message | None
+            while isinstance(message := await self.seat.link.receive(), Notice):
+                (self._console.mention if message.routine else self._console.say)(message.text)
+            if isinstance(message, (Dial, Over)):
+                return message
+            if isinstance(message, Dissolve):
+                raise NoMeeting(message.reason)
+            if isinstance(message, NoPlace) and message.final:
+                raise Refusal(message.reason)
+            self._history = message.reason if isinstance(message, NoPlace) else "it was there, and went away"
+            await self.leave()
+            await asyncio.sleep(_RETRY)
+
+    async def _run_out(self) -> str:
+        """Says who is missing from time to time, and at the join timeout returns why this node gives up."""
+        timeout = self._job.join_timeout if self._options.join_timeout is None else self._options.join_timeout
+        waited = 0.0
+        for moment in itertools.takewhile(lambda moment: moment < timeout, _notice_times()):
+            await asyncio.sleep(moment - waited)
+            waited = moment
+            if self.seat:
+                self.seat.link.send(Ask(waited))
+            else:
+                self._console.mention(f"waiting for {self._missing()}")
+        await asyncio.sleep(timeout - waited)
+        if self.seat:
+            self.seat.link.send(Ask(timeout, final=True))
+            await asyncio.sleep(_ANSWER_TIMEOUT)
+            self._search.status = "it has stopped answering"
+        return (
+            f"Gave up after {timeout:g} s of waiting for {self._missing()}.\n"
+            "Start what is missing, with the same master address and port, or raise --safe-join-timeout."
+        )
+
+    def _missing(self) -> str:
+        status = "; ".join(filter(None, (self._search.status, self._history and f"earlier: {self._history}")))
+        if self._job.node_rank == 0:  # so the address does not lead back here
+            others = "node 1" if self._job.nnodes == 2 else f"node 1 to node {self._job.nnodes - 1}"
+            return f"{others}, or another node 0; dialling {self._search.where}: {status}"
+        return f"node 0 at {self._search.where} ({status})"

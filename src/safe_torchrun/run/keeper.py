@@ -1,0 +1,163 @@
+"""The launcher's parent: a script that makes sure that nothing of a job is left behind.
+
+torchrun's workers have sessions of their own and survive its death, and the wrapper can do nothing
+about its own SIGKILL. So this small process adopts every orphan below it, and ends them all when the
+launcher fails or the wrapper goes. It signals only its own unreaped children, whose ids cannot have
+been reused, and so can never touch another job.
+
+It talks over one socket, so that `pkill -f train.py` does not match it. In: the command, then a byte
+for each signal. Out: a line for the launcher's id, and one for its status.
+"""
+
+import marshal
+import os
+import resource
+import select
+import signal
+import sys
+import time
+
+KILL_ALL = 0
+TO_GROUP = 128  # added to a signal's number
+
+_ORPHANED_GRACE = 2.0  # for the launcher to stop its workers once the wrapper has gone
+_SWEEP_TIMEOUT = 30.0  # a process that holds GPU memory can take many seconds to die
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# A scheduler may signal every process of a job. This one leaves when the launcher has.
+_IMMUNE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def read_exactly(channel: int, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        data += os.read(channel, size - len(data)) or sys.exit()
+    return data
+
+
+def become_launcher(
+    argv: list[str], environ: dict[str, str], ignored: list[int], limits: dict[int, tuple[int, int]]
+) -> None:
+    try:
+        os.setpgid(0, 0)
+        for number in (*_IMMUNE, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
+        prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        for kind, limit in limits.items():
+            resource.setrlimit(kind, limit)
+        os.execvpe(argv[0], argv, environ)
+    except (OSError, ValueError) as error:
+        os.write(2, os.fsencode(f"[safe-torchrun] cannot run {argv[0]}: {error}\n"))
+    finally:
+        os._exit(127)
+
+
+def children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as file:
+                parent = int(file.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+        if parent == os.getpid():
+            found.append(int(name))
+    return found
+
+
+def send(pid: int, number: int) -> None:
+    try:  # noqa: SIM105 (contextlib would double this script's start-up)
+        os.kill(pid, number)
+    except OSError:
+        pass
+
+
+def sweep() -> bool:
+    """Each child that dies hands its own children to us. False if some would not die."""
+    deadline = time.monotonic() + _SWEEP_TIMEOUT
+    while time.monotonic() < deadline:
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return True
+        for pid in children():
+            send(pid, signal.SIGKILL)
+        time.sleep(0.01)
+    return False
+
+
+def supervise(launcher: int, channel: int, wake: int) -> tuple[int, bool]:
+    """The launcher's status, and whether it ended without any word from us."""
+    sources, deadline, undisturbed = [wake, channel], None, True
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == launcher:
+            return os.waitstatus_to_exitcode(status), undisturbed
+        if pid:
+            continue
+        ready = select.select(sources, [], [], deadline and max(0, deadline - time.monotonic()))[0]
+        if wake in ready:
+            os.read(wake, 4096)
+        orders = b"" if ready else bytes([KILL_ALL])
+        if channel in ready:
+            try:
+                orders = os.read(channel, 4096)
+            except OSError:
+                orders = b""
+            if not orders:
+                sources, deadline, orders = (
+                    [wake],
+                    time.monotonic() + _ORPHANED_GRACE,
+                    bytes([signal.SIGTERM]),
+                )
+        for order in orders:
+            undisturbed &= order % TO_GROUP not in (KILL_ALL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+            if order == KILL_ALL:
+                deadline = None
+                send(launcher, signal.SIGKILL)
+                send(-launcher, signal.SIGKILL)
+            else:
+                send(-launcher if order > TO_GROUP else launcher, order % TO_GROUP)
+
+
+def main(channel: int) -> None:
+    for number in _IMMUNE:
+        signal.signal(number, signal.SIG_IGN)
+    os.set_inheritable(channel, False)
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    command = marshal.loads(read_exactly(channel, int.from_bytes(read_exactly(channel, 4), "big")))
+    wake, alarm = os.pipe()
+    os.set_blocking(alarm, False)
+    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    # The pipe closes at the exec, and only from then on does a signal mean what it should.
+    started, starting = os.pipe()
+    if (launcher := os.fork()) == 0:
+        become_launcher(*command)
+    os.close(starting)
+    os.read(started, 1)
+    os.closerange(0, 3)  # so that a reader sees the end of the job's output, and a writer its going
+
+    def report(line: str) -> None:
+        try:  # noqa: SIM105
+            os.write(channel, f"{line}\n".encode())
+        except OSError:
+            pass
+
+    report(str(launcher))
+    status, undisturbed = supervise(launcher, channel, wake)
+    # What a successful job leaves running, such as an upload, it has left on purpose.
+    clean = (status == 0 and undisturbed) or sweep()
+    report(f"{status} {int(clean)}")
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

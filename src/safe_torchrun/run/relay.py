@@ -1,0 +1,158 @@
+"""Passing the job's output on, byte for byte, while a watcher reads it too."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import select
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from safe_torchrun.diagnose.stream import Stream
+from safe_torchrun.run.console import Console
+
+_CHUNK = 1 << 18
+_PIPE_SIZE = 1 << 20  # the most that Linux grants by default; the job writes on while we read
+# Something that the job left running may hold the pipe, or keep writing to it.
+_LAST_BYTES = 4 * _PIPE_SIZE
+_WINDOWS_DRAIN = 2.0
+
+
+def share_a_destination() -> bool:
+    """Then one pipe must serve both streams, or their lines would change places."""
+    return os.path.samestat(os.fstat(1), os.fstat(2)) and (sys.platform != "win32" or os.isatty(1))
+
+
+class Relay:
+    """The job writes to `inlet`. That is a terminal if `destination` is; with None, nothing is passed on."""
+
+    def __init__(
+        self,
+        destination: int | None,
+        stream: Stream,
+        console: Console | None = None,
+        on_data: Callable[[bytes], None] | None = None,
+    ) -> None:
+        self.last_output = time.monotonic()
+        self._destination = destination
+        self._stream: Stream | None = stream
+        self._console = console
+        self._on_data = on_data
+        self._loop = asyncio.get_running_loop()
+        self._finished = asyncio.Event()
+        self._is_terminal = sys.platform != "win32" and destination is not None and os.isatty(destination)
+        self._outlet, self.inlet = self._open_terminal() if self._is_terminal else _open_pipe()
+        self._ending, self._end = os.pipe()
+        self._outlet_lock = threading.Lock()  # so that a resize cannot meet its closing
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _open_terminal(self) -> tuple[int, int]:
+        assert sys.platform != "win32"
+        import termios
+
+        try:
+            self._outlet, inlet = os.openpty()
+        except OSError:
+            self._is_terminal = False
+            return _open_pipe()
+        modes = termios.tcgetattr(inlet)
+        modes[1] &= ~termios.OPOST  # the real terminal will turn \n into \r\n
+        termios.tcsetattr(inlet, termios.TCSANOW, modes)
+        self._copy_size()
+        return self._outlet, inlet
+
+    def resize(self) -> None:
+        with self._outlet_lock:
+            if self._is_terminal:
+                self._copy_size()
+
+    def _copy_size(self) -> None:
+        assert sys.platform != "win32" and self._destination is not None
+        import fcntl
+        import termios
+
+        with contextlib.suppress(OSError):
+            size = fcntl.ioctl(self._destination, termios.TIOCGWINSZ, bytes(8))
+            fcntl.ioctl(self._outlet, termios.TIOCSWINSZ, size)
+
+    async def drain(self) -> None:
+        """Pass on what the job has written, without waiting for the pipe to close."""
+        os.close(self._end)
+        if sys.platform != "win32":
+            await self._finished.wait()
+        while not self._finished.is_set() and time.monotonic() - self.last_output < _WINDOWS_DRAIN:
+            await asyncio.sleep(0.01)
+
+    def _run(self) -> None:
+        try:
+            self._pump()
+        finally:
+            with self._outlet_lock:
+                self._is_terminal = False
+                os.close(self._outlet)
+            os.close(self._ending)
+            self._watch(None)
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._finished.set)
+
+    def _pump(self) -> None:
+        readable = _poller(self._outlet, self._ending)
+        allowance = _LAST_BYTES
+        while allowance > 0 and self._outlet in (ready := readable()):
+            try:
+                data = os.read(self._outlet, _CHUNK)
+            except OSError:  # a terminal's way to say that no writer is left
+                return
+            if not data or not self._pass_on(data):
+                return
+            self.last_output = time.monotonic()
+            self._watch(data)
+            allowance -= len(data) if self._ending in ready else 0
+
+    def _pass_on(self, data: bytes) -> bool:
+        """False if the reader has gone, which the job should then find out as it would without us."""
+        rest = memoryview(data)
+        while rest and self._destination is not None:
+            try:
+                rest = rest[os.write(self._destination, rest) :]
+            except BlockingIOError:
+                select.select([], [self._destination], [])
+            except OSError as error:  # a full disk or a closed terminal is no reason to end the job
+                return error.errno not in (errno.EPIPE, errno.EINVAL)
+        if self._console:
+            self._console.mid_line = not data.endswith(b"\n")
+        return True
+
+    def _watch(self, data: bytes | None) -> None:
+        if data and self._on_data:
+            self._on_data(data)
+        try:
+            if self._stream:
+                self._stream.close() if data is None else self._stream.feed(data)
+        except Exception as error:  # the output must flow whatever becomes of the diagnosis
+            self._stream = None
+            with contextlib.suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._loop.call_exception_handler, {"exception": error})
+
+
+def _open_pipe() -> tuple[int, int]:
+    outlet, inlet = os.pipe()
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(outlet, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+    return outlet, inlet
+
+
+def _poller(outlet: int, ending: int) -> Callable[[], list[int]]:
+    if sys.platform == "win32":  # which cannot poll a pipe
+        return lambda: [outlet]
+    if sys.platform != "linux":  # macOS cannot poll() a terminal
+        return lambda: select.select([outlet, ending], [], [])[0]
+    poll = select.poll()  # select() stops at descriptor 1,023, and a large meeting goes past it
+    poll.register(outlet, select.POLLIN)
+    poll.register(ending, select.POLLIN)
+    return lambda: [descriptor for descriptor, _ in poll.poll()]

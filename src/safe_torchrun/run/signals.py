@@ -1,0 +1,58 @@
+"""Receiving the signals that are meant for the launcher."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+
+def _named(names: str) -> frozenset[int]:
+    return frozenset(getattr(signal, f"SIG{name}") for name in names.split() if hasattr(signal, f"SIG{name}"))
+
+
+STOPPING = _named("TERM INT HUP QUIT BREAK")
+FOR_THE_JOB = _named("USR1 USR2")
+OF_THE_KEYBOARD = _named("INT QUIT")
+OF_THE_TERMINAL = _named("TSTP CONT WINCH")
+
+
+def ignored_signals() -> frozenset[int]:
+    return frozenset(
+        number for number in STOPPING | FOR_THE_JOB if signal.getsignal(number) == signal.SIG_IGN
+    )
+
+
+def in_foreground() -> bool:
+    """Whether a keyboard signal to us has gone, or would go, to our whole process group."""
+    if sys.platform == "win32":
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def handled_by(handler: Callable[[int], None], terminal: bool = True) -> Iterator[None]:
+    # What nohup ignores stays ignored. A shell also ignores INT for every background job, but torchrun
+    # obeys it there all the same.
+    numbers = (STOPPING | FOR_THE_JOB) - (ignored_signals() - OF_THE_KEYBOARD) | (
+        OF_THE_TERMINAL if terminal else set()
+    )
+    loop = asyncio.get_running_loop()
+    before = {number: signal.getsignal(number) for number in numbers}
+    for number in numbers:
+        if sys.platform == "win32":
+            signal.signal(number, lambda received, _: loop.call_soon_threadsafe(handler, received))
+        else:
+            loop.add_signal_handler(number, handler, number)
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            if sys.platform != "win32":
+                loop.remove_signal_handler(number)
+            signal.signal(number, old)

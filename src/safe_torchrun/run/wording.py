@@ -1,0 +1,91 @@
+"""Plans and verdicts, in words."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+
+from safe_torchrun.diagnose.catalogue import lookup
+from safe_torchrun.records.fallbacks import FALLBACKS
+from safe_torchrun.records.job import Change
+from safe_torchrun.records.plan import Adopted, Plan, Verdict
+
+Spell = Callable[[str], str]  # a launcher's flag for a setting
+
+
+def summary(plan: Plan) -> str:
+    return "; ".join((plan.summary, *plan.hints))
+
+
+def change(each: Change, spell: Spell) -> str:
+    def shown(value: str) -> str:
+        return f'"{value}"' if each.is_variable else value
+
+    name = each.name if each.is_variable else spell(each.name)
+    old = "" if each.old is None else f" {shown(each.old)}"
+    return f"{name}{old} -> {'unset' if each.new is None else shown(each.new)}"
+
+
+def changes(all_changes: Iterable[Change], spell: Spell) -> list[str]:
+    """A line for each reason. The defaults that were only filled in share one."""
+    by_reason: dict[tuple[bool, str], list[str]] = {}
+    for each in all_changes:
+        by_reason.setdefault((each.repair, each.reason), []).append(change(each, spell))
+    lines = [(repair, f"{', '.join(texts)}: {reason}") for (repair, reason), texts in by_reason.items()]
+    defaults = "; ".join(line for repair, line in lines if not repair)
+    return [*filter(None, [defaults]), *(line for repair, line in lines if repair)]
+
+
+def exports(variables: Mapping[str, str | None]) -> list[str]:
+    return [
+        f"unset {shlex.quote(name)}" if value is None else f"export {shlex.quote(name)}={shlex.quote(value)}"
+        for name, value in variables.items()
+    ]
+
+
+def fallback(adopted: Adopted, plan: Plan, lead: str) -> list[str]:
+    entry = FALLBACKS[adopted.name]
+    variables: Mapping[str, str | None] = entry.variables
+    if not variables:  # each node has derived its own
+        own = {"other-nic": "_SOCKET_IFNAME", "one-link-layer": "_IB_HCA"}.get(adopted.name)
+        variables = {name: value for name, value in plan.variables.items() if own and name.endswith(own)}
+    lines = [
+        f"{lead} {entry.effect}. {adopted.reason[:1].upper()}{adopted.reason[1:].removesuffix('.')}.",
+        f"  Likely cost: {entry.cost}. The real repair: {entry.repair}.",
+    ]
+    if variables:
+        lines += ["  To start this way yourself:", *(f"    {line}" for line in exports(variables))]
+    return lines
+
+
+def plan_lines(plan: Plan, spell: Spell) -> list[str]:
+    return [
+        *changes(plan.changes, spell),
+        *(line for adopted in plan.fallbacks for line in fallback(adopted, plan, "fallback:")),
+        *(f"warning: {warning}" for warning in plan.warnings),
+    ]
+
+
+def strict_refusal(plan: Plan, spell: Spell) -> str | None:
+    needed = changes((each for each in plan.changes if each.repair), spell)
+    needed += [f"{FALLBACKS[adopted.name].effect}: {adopted.reason}" for adopted in plan.fallbacks]
+    if not needed:
+        return None
+    return "\n".join(["--safe-strict forbids what this launch needs:", *(f"  {line}" for line in needed)])
+
+
+def verdict_lines(verdict: Verdict) -> list[str]:
+    if verdict.outcome == "refused":
+        where = f"{verdict.node}: " if verdict.node else ""
+        return [f"not launching: {where}{verdict.detail}", "To launch regardless, add --safe-force."]
+    if verdict.outcome == "interrupted":
+        return [f"the job was interrupted on {verdict.node}"]
+    if verdict.outcome != "failed":
+        return []
+    if verdict.finding is None:
+        return [f"the job failed on {verdict.node}: {verdict.detail}"]
+    signature = lookup(verdict.finding.signature)
+    return [
+        f"the job failed on {verdict.node}: {verdict.finding.line}",
+        f"Cause: {signature.cause}",
+        f"Fix: {signature.fix}",
+        *filter(None, [verdict.detail]),
+    ]

@@ -1,0 +1,54 @@
+"""Where the workers stand, seen from outside."""
+
+import asyncio
+import contextlib
+
+import psutil
+
+_SAMPLE = 1.0
+_BUSY = 0.2  # of one core
+
+
+def workers_of(launcher: int | None) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(launcher).children() if launcher else []
+    return []
+
+
+async def describe_silence(launcher: int | None, seconds: float) -> str:
+    workers = workers_of(launcher)
+    before = _cpu_seconds(workers)
+    await asyncio.sleep(_SAMPLE)
+    busy = sum(
+        spent - before.get(pid, spent) > _BUSY * _SAMPLE for pid, spent in _cpu_seconds(workers).items()
+    )
+    lead = f"no output on this node for {seconds:g} s of start-up; the job is left running."
+    if not workers:
+        return f"{lead}\nThe launcher has started no worker: it is waiting for the other nodes' launchers."
+    if dialling := _dialling(workers):
+        return f"{lead}\nWorkers are dialling {dialling} and get no answer: check the firewall and the route to it."
+    return (
+        f"{lead}\n{busy} of {len(workers)} workers are using the CPU. Loading a model or data looks like this, and "
+        f"so does a hung collective.\nTo tell which: py-spy dump --pid {workers[0].pid}. To test the network and "
+        "the GPU links first, launch with --safe-trial always."
+    )
+
+
+def _cpu_seconds(workers: list[psutil.Process]) -> dict[int, float]:
+    spent = {}
+    for worker in workers:
+        with contextlib.suppress(psutil.Error):
+            spent[worker.pid] = sum(worker.cpu_times()[:2])
+    return spent
+
+
+def _dialling(workers: list[psutil.Process]) -> str | None:
+    for worker in workers:
+        with contextlib.suppress(psutil.Error):
+            connections = (
+                getattr(worker, "net_connections", None) or worker.connections
+            )  # renamed in psutil 6
+            for connection in connections("tcp"):
+                if connection.status == psutil.CONN_SYN_SENT:
+                    return "{} port {}".format(*connection.raddr)
+    return None
