@@ -66,7 +66,7 @@ SCENARIOS = [
         "the master port is busy on node 0 of two",
         busy_port,
         Stock.FAILS,
-        refuses(str(PORT), "--master-port"),
+        refuses(f"{PORT}.* in use by python", "another (master port|--master-port)"),
         stock_shows="(?i)address already in use",
     ),
     Scenario(
