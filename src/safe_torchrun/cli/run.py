@@ -4,17 +4,27 @@ import asyncio
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import psutil
 
 from safe_torchrun.cli.wrap import untouched
-from safe_torchrun.hooks.catch import PYTHON_VARIABLE
+from safe_torchrun.hooks.catch import PATH_VARIABLE, PYTHON_VARIABLE
 from safe_torchrun.hooks.environment import hook_variables
-from safe_torchrun.hooks.session import LIFELINE, SESSION_VARIABLE, Note, read_notes
+from safe_torchrun.hooks.session import (
+    DRY_RUN,
+    LIFELINE,
+    SESSION_VARIABLE,
+    Note,
+    leave_note,
+    read_notes,
+    watch_lifeline,
+)
 from safe_torchrun.host.background import ask
 from safe_torchrun.launchers import schedulers
 from safe_torchrun.profiles.layering import configure
@@ -26,10 +36,14 @@ from safe_torchrun.run.console import Console
 USAGE = "safe-launch run [--safe-OPTION ...] -- COMMAND ..."
 
 _A_MONTH = 30 * 86400.0
+_PR_SET_PDEATHSIG = 1
+_DRY_RUN = "dry run: the command itself runs as far as its first launch, and is ended there"
+_IN_THE_BACKGROUND = "the command has left processes in the background; a launch among them is still caught"
 _NOTHING_CAUGHT = (
     "no launch was caught, so nothing was checked or watched.\n"
     "Caught are torchrun, python -m torch.distributed.run or .launch, and accelerate launch. Not caught are "
-    "deepspeed, mpirun, a launch from within a Python program, and one behind ssh, sudo, docker or env -i."
+    "deepspeed, mpirun, Ray, a launch behind ssh, sudo, docker or env -i, and one from a Python without "
+    "safe-torchrun after PYTHONPATH was replaced."
 )
 
 
@@ -48,20 +62,36 @@ def run(argv: Sequence[str]) -> int:
         return untouched(command)
 
     console = Console(options.quiet)
-    with tempfile.TemporaryDirectory(prefix="safe-torchrun-", ignore_cleanup_errors=True) as folder:
-        environ = {
-            **os.environ,
-            **as_variables(flags),
-            **_from_scheduler(console),
-            **hook_variables(["catch"], os.environ, everywhere=True),
-            PYTHON_VARIABLE: sys.executable,
-            SESSION_VARIABLE: folder,
-        }
-        status = asyncio.run(
-            _Session(folder).run(command, {k: v for k, v in environ.items() if v is not None})
-        )
-        notes = read_notes(folder)
-    return _conclude(status, notes, console)
+    environ = {
+        **os.environ,
+        **as_variables(flags),
+        **_from_scheduler(console),
+        **hook_variables(["catch"], os.environ, everywhere=True),
+        PYTHON_VARIABLE: sys.executable,
+        PATH_VARIABLE: os.pathsep.join(map(os.path.abspath, sys.path)),
+    }
+    try:
+        session = _Session(options.dry_run)
+    except OSError as error:
+        if options.strict or options.dry_run:
+            raise UsageError(f"cannot write to the folder for temporary files: {error}") from None
+        console.say(f"warning: cannot write a temporary file ({error}). Running the command as given.")
+        return untouched(command)
+    if options.dry_run:
+        console.mention(_DRY_RUN)
+    with contextlib.closing(session):
+        status = asyncio.run(session.run(command, environ))
+        notes = read_notes(session.folder)
+        if session.has_leftovers and not session.stopped and all(note.status is None for note in notes):
+            console.mention(_IN_THE_BACKGROUND)
+        elif not notes and not session.stopped:
+            console.say(_NOTHING_CAUGHT)
+    for note in notes:  # for a `safe-launch run` around this one
+        leave_note(note)
+    ended = [note for note in notes if note.status is not None]
+    if options.dry_run and ended and not session.stopped:
+        return next((note.status for note in ended if note.status), 0)
+    return conclude(status, notes, session.pid, console)
 
 
 def _from_scheduler(console: Console) -> dict[str, str]:
@@ -84,65 +114,111 @@ def _from_scheduler(console: Console) -> dict[str, str]:
 class _Session:
     """The command stays in our process group, so that the terminal is as much its own as without us."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, dry_run: bool) -> None:
+        self.folder = tempfile.mkdtemp(prefix="safe-torchrun-")
+        self.pid: int | None = None  # the command's
+        self.stopped = False  # by a signal, and so must every launch be
+        self.has_leftovers = False
+        self._dry_run = dry_run
         self._lifeline = contextlib.ExitStack()
-        self._process: subprocess.Popen[bytes] | None = None
+        if dry_run:
+            Path(self.folder, DRY_RUN).write_text(str(os.getpid()))
         if sys.platform != "win32":
-            os.mkfifo(path := os.path.join(folder, LIFELINE))
-            self._lifeline.callback(os.close, os.open(path, os.O_RDWR))
+            with contextlib.suppress(OSError):  # some file systems have no FIFOs
+                os.mkfifo(path := os.path.join(self.folder, LIFELINE))
+                self._lifeline.callback(os.close, os.open(path, os.O_RDWR))
 
-    async def run(self, command: list[str], environ: dict[str, str]) -> int:
+    async def run(self, command: list[str], environ: Mapping[str, str | None]) -> int:
+        environ = {**environ, SESSION_VARIABLE: self.folder}
+        program = shutil.which(command[0]) if sys.platform == "win32" else None  # finds .bat files too
         try:
-            program = shutil.which(command[0]) if sys.platform == "win32" else None  # finds .bat files too
-            process = subprocess.Popen([program or command[0], *command[1:]], env=environ, close_fds=False)
+            process = subprocess.Popen(
+                [program or command[0], *command[1:]],
+                env={name: value for name, value in environ.items() if value is not None},
+                close_fds=False,
+                preexec_fn=_to_die_with_us(),
+            )
         except OSError as error:
             raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-        self._process = process
-        with self._lifeline, signals.handled_by(self._on_signal, terminal=False):
+        self.pid = process.pid
+        with (
+            signals.handled_by(lambda number: self._on_signal(process, number), terminal=False),
+            watch_lifeline(lambda: self._on_signal(process, signal.SIGTERM)),  # of one around this one
+        ):
             while process.returncode is None:
                 await ask(process.wait, 0, _A_MONTH)
-            if process.returncode < 0:
-                self._lifeline.close()
-            # A script may leave a launch in the background, and a framework that is killed leaves its own.
-            while launches := self._still_running():
+            # A framework that is killed leaves its launch behind. Its shell reports 128 and the signal.
+            was_killed = process.returncode < 0 or 128 < process.returncode < 128 + signal.NSIG
+            if was_killed and not self._dry_run:
+                self._stop()
+            while (self.stopped or self._dry_run) and (launches := self._still_running()):
                 await ask(lambda: bool(psutil.wait_procs(launches, timeout=1)), False, _A_MONTH)
+        # Twice, since a process that is being executed shows no environment for an instant.
+        self.has_leftovers = self._finds_a_leftover() or self._finds_a_leftover()
         return process.returncode
+
+    def close(self) -> None:
+        """A launch in the background goes on once the lifeline is removed, and ends if it is only closed.
+
+        So it stays where a stopped command has left a framework that may yet launch.
+        """
+        if not (self.stopped and self.has_leftovers):
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self._lifeline.close()
+
+    def _stop(self) -> None:
+        self.stopped = True
+        self._lifeline.close()
 
     def _still_running(self) -> list[psutil.Process]:
         launches = []
-        for note in read_notes(self._folder):
+        for note in read_notes(self.folder):
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(note.pid)
-                is_ours = (
-                    process.create_time() < note.started + 2 and process.status() != psutil.STATUS_ZOMBIE
-                )
-                if note.status is None and is_ours:
+                if self._is_ours(process) and process.status() != psutil.STATUS_ZOMBIE:
                     launches.append(process)
         return launches
 
-    def _on_signal(self, number: int) -> None:
+    def _finds_a_leftover(self) -> bool:
+        return any(map(self._is_ours, psutil.process_iter()))
+
+    def _is_ours(self, process: psutil.Process) -> bool:
+        try:
+            return process.environ().get(SESSION_VARIABLE) == self.folder
+        except (psutil.Error, OSError):
+            return False
+
+    def _on_signal(self, process: subprocess.Popen[bytes], number: int) -> None:
         if number in signals.OF_THE_KEYBOARD and signals.in_foreground():
             return  # everyone has it already
-        if self._process:
-            self._process.send_signal(number)
+        process.send_signal(number)
         if number in signals.STOPPING:  # neither a shell nor swift passes it on
-            self._lifeline.close()
+            self._stop()
 
 
-def _conclude(status: int, notes: Sequence[Note], console: Console) -> int:
-    if not notes:
-        console.say(_NOTHING_CAUGHT)
-        return status
-    failures = [note for note in notes if note.status]
+def _to_die_with_us() -> Callable[[], object] | None:
+    """After a SIGKILL to us the script would otherwise go on to its next lines."""
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+
+
+def conclude(status: int, notes: Sequence[Note], command_pid: int | None, console: Console) -> int:
+    """The exit status, given the command's own."""
+    # A launch that ends without a word was told to, perhaps by the script.
+    failures = [note for note in notes if note.status and note.last_words]
     if not failures or status < 0:
         return status
     last = failures[-1]
     assert last.status
-    console.say(*last.last_words)  # again, below the framework's own traceback
+    if status == 0 and any(note.status == 0 and note.started >= last.updated for note in notes):
+        return 0  # the script went on to a launch that worked
+    if last.pid != command_pid:  # or nothing has been printed since
+        console.say("again, since the command may have printed more:", *last.last_words)
     ours = last.status if last.status > 0 else 128 - last.status
-    if status == 0 and last is not notes[-1]:  # the script went on to a launch that worked
-        return 0
     if status == 0:
         console.say(f"the command hid that failure; exiting with the launch's status, {ours}")
     return ours if status == 0 or (status == 1 and ours in (EXIT_REFUSED, EXIT_USAGE)) else status

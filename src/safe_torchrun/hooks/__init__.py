@@ -1,5 +1,5 @@
 """The little code that runs inside other programs' interpreters, and how it gets there.
 
-`startup`, `catch`, `patches` and `trial_job` may run under any Python that torch 2.0 supports, with
-none of our dependencies: they use the standard library and relative imports alone.
+All but `environment` and `session` may run under any Python that torch 2.0 supports, with none of our
+dependencies: they use the standard library and relative imports alone.
 """

@@ -5,7 +5,20 @@ from __future__ import annotations
 import os
 import sys
 
+from .imports import after_import, say
+
 PYTHON_VARIABLE = "SAFE_TORCHRUN_PYTHON"  # one that has safe-torchrun installed
+PATH_VARIABLE = "SAFE_TORCHRUN_IMPORT_PATH"  # that Python's sys.path
+FORCED_VARIABLE = "SAFE_TORCHRUN_FORCED_LAUNCH"  # FORCE_TORCHRUN is our doing
+ON = ("1", "true", "y", "yes", "on")
+
+# The wrapper imports nothing from the job's folder or from its PYTHONPATH, which may hold a secrets.py,
+# or the packages of another Python.
+_START = (
+    "import os, sys; theirs = [*filter(None, sys.path)]; "
+    f"sys.path[:] = os.environ['{PATH_VARIABLE}'].split(os.pathsep); "
+    "from safe_torchrun.cli.caught import main; main(theirs)"
+)
 
 # By script or module: the launcher, and the words that must follow for it to be a launch.
 _LAUNCHERS = {
@@ -20,6 +33,7 @@ _LAUNCHERS = {
 
 
 def catch() -> None:
+    after_import(dict.fromkeys(("torch.distributed.run", "accelerate.commands.launch"), _catch_calls))
     # sys.argv has the script's arguments by now, but under -m not yet the module's name.
     whole, arguments = _command_line(), list(getattr(sys, "argv", [""]))[1:]
     head = whole[1 : len(whole) - len(arguments)]
@@ -36,8 +50,21 @@ def catch() -> None:
         _make_llama_factory_launch()
     launcher, lead = _LAUNCHERS.get(name, ("", []))
     if launcher and arguments[: len(lead)] == lead:
-        program = [sys.executable, *head, *lead]
-        _become([launcher, str(len(program)), *program, *arguments[len(lead) :]])
+        _become(wrapper_command(launcher, [*head, *lead], arguments[len(lead) :]))
+
+
+def wrapper_command(launcher: str, head: list[str], arguments: list[str]) -> list[str] | None:
+    """`head` is what follows `python` to start the real launcher."""
+    if PYTHON_VARIABLE not in os.environ or PATH_VARIABLE not in os.environ:
+        return None
+    program = [sys.executable, *head]
+    return [os.environ[PYTHON_VARIABLE], "-c", _START, launcher, str(len(program)), *program, *arguments]
+
+
+def _catch_calls(module: object) -> None:
+    from . import in_process
+
+    in_process.patch(module)
 
 
 def _command_line() -> list[str]:
@@ -51,31 +78,30 @@ def _command_line() -> list[str]:
 
 
 def _make_llama_factory_launch() -> None:
-    """With at most one GPU it skips torchrun, whatever NNODES says."""
+    """With at most one GPU it skips torchrun, whatever NNODES says. The wrapper announces the change."""
     nnodes = os.environ.get("NNODES", "1")
-    if nnodes.isdigit() and int(nnodes) > 1 and "FORCE_TORCHRUN" not in os.environ:
-        os.environ["FORCE_TORCHRUN"] = "1"
-        reason = f"otherwise each of the {nnodes} nodes could train alone"
-        os.write(2, f'[safe-torchrun] FORCE_TORCHRUN -> "1": {reason}\n'.encode())
+    is_settled = "FORCE_TORCHRUN" in os.environ or "FORCE_TORCHRUN" in os.environ.get(
+        "SAFE_TORCHRUN_KEEP", ""
+    )
+    goes_its_own_way = any(
+        os.environ.get(name, "").lower() in ON for name in ("USE_RAY", "USE_KT", "SAFE_TORCHRUN_OFF")
+    )
+    if nnodes.isdecimal() and int(nnodes) > 1 and not is_settled and not goes_its_own_way:
+        os.environ["FORCE_TORCHRUN"] = os.environ[FORCED_VARIABLE] = "1"
 
 
-def _become(arguments: list[str]) -> None:
-    python = os.environ.get(PYTHON_VARIABLE)
-    if not python:
+def _become(command: list[str] | None) -> None:
+    if not command:
         return
-    # Not -m, which would put the job's folder first on the wrapper's own import path.
-    start = "import sys; sys.path[:1] = filter(None, sys.path[:1]); "
-    start += "from safe_torchrun.cli.caught import main; main()"
-    argv = [python, "-c", start, *arguments]
     try:
         if sys.platform == "win32":  # whose exec returns to the caller at once
-            import signal
             import subprocess
 
-            signal.signal(signal.SIGINT, lambda *_: None)
-            os._exit(subprocess.call(argv))
-        os.execv(python, argv)
+            from .in_process import wait_for
+
+            status = wait_for(subprocess.Popen(command))
+            os._exit(status - 2**32 * (status >= 2**31))
+        os.execv(command[0], command)
     except OSError as error:
-        os.write(
-            2, f"[safe-torchrun] warning: launching without it, since {python} fails: {error}\n".encode()
-        )
+        del os.environ[PYTHON_VARIABLE]
+        say(f"warning: this launch runs as given, since {command[0]} fails: {error}")

@@ -4,27 +4,31 @@ import os
 import site
 from collections.abc import Collection, Mapping
 
-from safe_torchrun.hooks.catch import PYTHON_VARIABLE
+from safe_torchrun.hooks.catch import FORCED_VARIABLE, PATH_VARIABLE, PYTHON_VARIABLE
 from safe_torchrun.hooks.session import SESSION_VARIABLE
-from safe_torchrun.hooks.startup import VARIABLE
-
-_SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+from safe_torchrun.hooks.startup import SITE, SITE_FOR_EMPTY, VARIABLE
 
 
 def hook_variables(
     hooks: Collection[str], environ: Mapping[str, str], everywhere: bool
 ) -> dict[str, str | None]:
     """None unsets. Our own Python has the .pth file; for `everywhere`, PYTHONPATH must bring the hooks."""
-    old = environ.get("PYTHONPATH")
-    folders = [folder for folder in old.split(os.pathsep) if folder != _SITE] if old else []
-    if hooks and (everywhere or not _has_pth()):
-        folders.insert(0, _SITE)
+    path = _without_hooks(environ.get("PYTHONPATH"))
+    if hooks and (everywhere or "PYTHON_EXEC" in environ or not _has_pth()):
+        path = f"{SITE}{os.pathsep}{path}" if path else SITE_FOR_EMPTY
     return {
         VARIABLE: ",".join(hooks) or None,
-        "PYTHONPATH": os.pathsep.join(folders) if folders else None if old else old,
-        PYTHON_VARIABLE: None,
-        SESSION_VARIABLE: None,
+        "PYTHONPATH": path,
+        **dict.fromkeys((PYTHON_VARIABLE, PATH_VARIABLE, FORCED_VARIABLE, SESSION_VARIABLE)),
     }
+
+
+def _without_hooks(path: str | None) -> str | None:
+    """PYTHONPATH as it would have been without us."""
+    if not path:
+        return path
+    folders = ["" if each == SITE_FOR_EMPTY else each for each in path.split(os.pathsep) if each != SITE]
+    return os.pathsep.join(folders) or None
 
 
 def _has_pth() -> bool:

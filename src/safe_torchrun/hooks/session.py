@@ -1,20 +1,26 @@
 """The folder through which `safe-launch run` and the launches that it catches know of each other.
 
 Each launch keeps a note there. The folder also holds a FIFO that `safe-launch run` keeps open: when it
-closes, however that comes about, the launches end too.
+closes, however that comes about, the launches end too, unless it was removed first to let them go on.
 """
 
 import asyncio
 import contextlib
 import json
 import os
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import psutil
 
 SESSION_VARIABLE = "SAFE_TORCHRUN_SESSION"
-LIFELINE = "lifeline"
+# srun can take a launch to another machine that shares the folder, and a FIFO does not reach so far.
+LIFELINE = f"lifeline-{socket.gethostname()}"
+DRY_RUN = f"dry-run-{socket.gethostname()}"  # holds the process id of `safe-launch run`
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Note:
     started: float = field(default_factory=time.time)
     status: int | None = None  # while it runs
     last_words: Sequence[str] = ()
+    updated: float = 0.0
 
 
 def leave_note(note: Note) -> None:
@@ -30,8 +37,20 @@ def leave_note(note: Note) -> None:
         path = os.path.join(folder, f"{note.pid}-{note.started}")
         with contextlib.suppress(OSError):
             with open(path, "w") as file:
-                json.dump(vars(note), file)
+                json.dump(vars(replace(note, updated=time.time())), file)
             os.replace(path, f"{path}.json")
+        if note.status is not None:
+            _end_dry_run(folder)
+
+
+def _end_dry_run(folder: str) -> None:
+    """The rest of the script would merge, upload or delete as if the job had trained."""
+    with contextlib.suppress(OSError, ValueError, psutil.Error):
+        session = int(Path(folder, DRY_RUN).read_text())
+        parents = psutil.Process().parents()
+        for parent in reversed(parents[: [each.pid for each in parents].index(session)]):
+            with contextlib.suppress(psutil.Error):
+                parent.terminate()
 
 
 def read_notes(folder: str) -> list[Note]:
@@ -49,10 +68,11 @@ def read_notes(folder: str) -> list[Note]:
 
 @contextlib.contextmanager
 def watch_lifeline(on_cut: Callable[[], None]) -> Iterator[None]:
-    folder, lifeline = os.environ.get(SESSION_VARIABLE), None
+    folder, lifeline = os.environ.get(SESSION_VARIABLE, ""), None
+    path = os.path.join(folder, LIFELINE)
     if folder and sys.platform != "win32":
         with contextlib.suppress(OSError):
-            lifeline = os.open(os.path.join(folder, LIFELINE), os.O_RDONLY | os.O_NONBLOCK)
+            lifeline = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     if lifeline is None:
         yield
         return
@@ -62,7 +82,8 @@ def watch_lifeline(on_cut: Callable[[], None]) -> Iterator[None]:
         with contextlib.suppress(BlockingIOError):  # it is still held
             if not os.read(lifeline, 1):
                 loop.remove_reader(lifeline)
-                on_cut()
+                if os.path.exists(path):
+                    on_cut()
 
     loop.add_reader(lifeline, check)
     loop.call_soon(check)  # a FIFO that had no writer when it was opened never polls as closed

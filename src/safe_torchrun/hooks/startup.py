@@ -5,12 +5,18 @@ import sys
 
 VARIABLE = "SAFE_TORCHRUN_HOOKS"
 
+SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+# The same folder, as it is spelt where PYTHONPATH would otherwise be empty. A script's
+# PYTHONPATH=src:$PYTHONPATH then has an empty entry, which means the working directory.
+SITE_FOR_EMPTY = SITE + os.sep
+
 
 def install() -> None:
     # Both the .pth file and sitecustomize may lead here, each with a copy of this module.
     if hasattr(sys, "_safe_torchrun_hooked"):
         return
     vars(sys)["_safe_torchrun_hooked"] = True
+    _restore_working_directory()
     wanted = os.environ.get(VARIABLE, "").split(",")
     if "catch" in wanted:
         from . import catch
@@ -20,3 +26,12 @@ def install() -> None:
         from . import patches
 
         patches.install(wanted)
+
+
+def _restore_working_directory() -> None:
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if len(folders) > 1 and SITE_FOR_EMPTY in folders and SITE in sys.path:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            sys.path.insert(sys.path.index(SITE) + 1, os.getcwd())
+        except OSError:
+            pass

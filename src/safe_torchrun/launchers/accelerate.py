@@ -12,6 +12,7 @@ from safe_torchrun.launchers.accelerate_config import config_path, encoding_warn
 from safe_torchrun.launchers.program import Command, Program
 from safe_torchrun.launchers.torchrun_flags import pet_variable
 from safe_torchrun.launchers.words import Syntax, Words
+from safe_torchrun.profiles.options import VARIABLE_PREFIX
 from safe_torchrun.records.errors import UsageError
 from safe_torchrun.records.job import Change, Job, Rendezvous
 
@@ -243,6 +244,8 @@ class Accelerate:
         added = []
         if script:
             variables["PET_REDIRECTS"] = None
+        if self.job.rendezvous == "delegated":  # accelerate appends its environment to .deepspeed_env
+            variables |= dict.fromkeys(name for name in self._environ if name.startswith(VARIABLE_PREFIX))
         if "nproc" in flags:
             flags.setdefault("num-processes", str(int(flags.pop("nproc")) * nnodes))
         if "rdzv-conf" in flags:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from safe_torchrun.hooks.catch import FORCED_VARIABLE
 from safe_torchrun.launchers.amendments import amend
-from safe_torchrun.records.job import Job
+from safe_torchrun.records.job import Change, Job
 
 _LLAMA_FACTORY = re.compile(r"llamafactory[/\\](v1[/\\])?launcher\.py$")
 _SWIFT = re.compile(r"swift[/\\]cli[/\\](_megatron[/\\])?\w+\.py$")
@@ -36,6 +37,13 @@ def _adapt_llama_factory(job: Job, environ: Mapping[str, str], keep: Collection[
         job = amend(job, "nproc", 1, "LLaMA-Factory counted no GPU")
     if job.nnodes == 1:
         return job
+    # Several GPUs make it launch anyway, and its default for nproc is the GPUs.
+    if FORCED_VARIABLE in environ and (job.nproc == 1 or "NPROC_PER_NODE" in environ):
+        reason = (
+            f"without it, a LLaMA-Factory that sees one GPU or none trains alone, not on {job.nnodes} nodes"
+        )
+        change = Change("FORCE_TORCHRUN", None, "1", reason, repair=job.nproc == 1)
+        job = replace(job, changes=(*job.changes, change))
     if "MASTER_PORT" not in environ and "master-port" not in keep:
         reason = "without MASTER_PORT, LLaMA-Factory picks another port on each node"
         job = amend(job, "master-port", Job.master_port, reason)
