@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from safe_torchrun.diagnose.watcher import Watcher
 from safe_torchrun.records.finding import Finding
@@ -49,25 +50,35 @@ class Attempt:
         self._options = options
         self._console = console
         self._on_past_startup = on_past_startup
-        self._stopped = self._interrupted = self._gave_up = False
+        self._stopped = self._interrupted = self._insisted = self._gave_up = False
         self._findings: tuple[Finding, ...] | None = None  # fixed once we send a signal of our own
         self._timers: list[asyncio.TimerHandle | asyncio.Task[None]] = []
-        self._watcher = Watcher(
-            on_step=lambda: self._from_thread(self.pass_startup),
-            on_finding=lambda finding: self._from_thread(lambda: self._found(finding)),
-        )
-        self._side_logs = SideLogs(self._watcher, watch.log_dir, watch.nccl_debug_file)
+        self._side_logs = SideLogs(lambda: self._watcher.stream(), watch.log_dir, watch.nccl_debug_file)
         self._relays = self._open_relays()
         try:
             self._child = child.start(spawn, self._relays[0].inlet, self._relays[-1].inlet)
         finally:
             for relay in self._relays:
                 os.close(relay.inlet)
-        self._set_timers()
+        try:
+            for relay in self._relays:
+                relay.start(self._watcher.stream)
+            self._set_timers()
+        except Exception:  # the command will be run as given, and must not find a twin
+            self._child.kill_all()
+            raise
+
+    @cached_property
+    def _watcher(self) -> Watcher:
+        """Made once the launcher has started, since the first one loads the catalogue."""
+        return Watcher(
+            on_step=lambda: self._from_thread(self.pass_startup),
+            on_finding=lambda finding: self._from_thread(lambda: self._found(finding)),
+        )
 
     def _open_relays(self) -> list[Relay]:
-        errors = Relay(2, self._watcher.stream(), self._console)
-        return [errors] if share_a_destination() else [Relay(1, self._watcher.stream()), errors]
+        errors = Relay(2, console=self._console)
+        return [errors] if share_a_destination() else [Relay(1), errors]
 
     def _set_timers(self) -> None:
         self._after(self._options.retry_window, self.pass_startup)
@@ -82,10 +93,11 @@ class Attempt:
 
     async def wait(self) -> Ending:
         status, clean = await self._child.wait()
-        for relay in self._relays:
-            await relay.drain()
+        await asyncio.gather(*(relay.drain(lambda: self._interrupted) for relay in self._relays))
         for timer in self._timers:
             timer.cancel()
+        if self._insisted and status:  # a shell goes on with its script unless Ctrl-C was the cause
+            status = -signal.SIGINT
         return self.report(1 if self._gave_up else status, leftovers=not clean)
 
     def report(self, status: int | None = None, leftovers: bool = False) -> Ending:
@@ -133,7 +145,14 @@ class Attempt:
         by_terminal = number in signals.OF_THE_KEYBOARD and signals.in_foreground()
         self._child.signal(number, to_group=by_terminal or number in signals.OF_THE_TERMINAL)
         if number == signal.SIGINT and self._watch.has_peers and not workers_of(self._child.pid):
-            self._after(_DEAF_TO_INTERRUPT, lambda: self._child.signal(signal.SIGTERM))
+            self._after(_DEAF_TO_INTERRUPT, self._insist)
+
+    def _insist(self) -> None:
+        """After its first workers, as in the exit barrier, torchrun is deaf to TERM as well."""
+        if not self._insisted:
+            self._insisted = True
+            self._child.signal(signal.SIGTERM)
+            self._after(_STOP_GRACE, self._child.kill_all)
 
     async def _notice_silence(self) -> None:
         limit = self._options.silence

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import marshal
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 Limits = Mapping[int, tuple[int, int]]
+
+_SIGKILL = 9  # Windows has no name for it
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class KeptChild:
         from safe_torchrun.run import keeper
 
         self.pid: int | None = None
-        self._orders = keeper.KILL_ALL, keeper.TO_GROUP
+        self._kill_all, self._to_group = keeper.KILL_ALL, keeper.TO_GROUP
         self._channel, theirs = socket.socketpair()
         with theirs:
             theirs.set_inheritable(True)
@@ -65,8 +68,8 @@ class KeptChild:
                 start_new_session=True,
             )
         command = (
-            list(spawn.argv),
-            dict(spawn.environ),
+            [*map(os.fsencode, spawn.argv)],  # the keeper's Python ignores PYTHONUTF8, and ours does not
+            {os.fsencode(name): os.fsencode(value) for name, value in spawn.environ.items()},
             [*map(int, spawn.ignored_signals)],
             dict(spawn.limits),
         )
@@ -76,22 +79,22 @@ class KeptChild:
 
     def signal(self, number: int, to_group: bool = False) -> None:
         with contextlib.suppress(OSError):
-            self._channel.send(bytes([number + self._orders[1] * to_group]))
+            self._channel.send(bytes([number + self._to_group * to_group]))
 
     def kill_all(self) -> None:
-        self.signal(self._orders[0])
+        self.signal(self._kill_all)
 
     async def wait(self) -> tuple[int, bool]:
         heard = b""
         with self._channel, contextlib.suppress(ConnectionError):
             while data := await asyncio.get_running_loop().sock_recv(self._channel, 64):
                 heard += data
-                self.pid = int(heard.split()[0])
+                if started := re.match(rb"started (\d+)\n", heard):
+                    self.pid = int(started[1])
         self._keeper.wait()
-        words = heard.split()
-        if len(words) < 3:  # the keeper was killed, and the kernel has sent the launcher a SIGTERM
-            return -signal.SIGKILL, False
-        return int(words[1]), words[2] == b"1"
+        if ended := re.search(rb"ended (-?\d+) (\d)\n", heard):
+            return int(ended[1]), ended[2] == b"1"
+        return -_SIGKILL, False  # both keepers were killed, and the kernel has sent the launcher a SIGTERM
 
 
 def raise_file_limit() -> Limits:

@@ -3,7 +3,8 @@
 torchrun's workers have sessions of their own and survive its death, and the wrapper can do nothing
 about its own SIGKILL. So this small process adopts every orphan below it, and ends them all when the
 launcher fails or the wrapper goes. It signals only its own unreaped children, whose ids cannot have
-been reused, and so can never touch another job.
+been reused, and so can never touch another job. It runs as two processes, one below the other, so
+that either can be killed.
 
 It talks over one socket, so that `pkill -f train.py` does not match it. In: the command, then a byte
 for each signal. Out: a line for the launcher's id, and one for its status.
@@ -19,6 +20,8 @@ import time
 
 KILL_ALL = 0
 TO_GROUP = 128  # added to a signal's number
+
+assert sys.platform != "win32"
 
 _ORPHANED_GRACE = 2.0  # for the launcher to stop its workers once the wrapper has gone
 _SWEEP_TIMEOUT = 30.0  # a process that holds GPU memory can take many seconds to die
@@ -42,7 +45,7 @@ def read_exactly(channel: int, size: int) -> bytes:
 
 
 def become_launcher(
-    argv: list[str], environ: dict[str, str], ignored: list[int], limits: dict[int, tuple[int, int]]
+    argv: list[bytes], environ: dict[bytes, bytes], ignored: list[int], limits: dict[int, tuple[int, int]]
 ) -> None:
     try:
         os.setpgid(0, 0)
@@ -53,7 +56,7 @@ def become_launcher(
             resource.setrlimit(kind, limit)
         os.execvpe(argv[0], argv, environ)
     except (OSError, ValueError) as error:
-        os.write(2, os.fsencode(f"[safe-torchrun] cannot run {argv[0]}: {error}\n"))
+        os.write(2, b"[safe-torchrun] cannot run %s: %s\n" % (argv[0], os.fsencode(str(error))))
     finally:
         os._exit(127)
 
@@ -95,14 +98,17 @@ def sweep() -> bool:
 
 def supervise(launcher: int, channel: int, wake: int) -> tuple[int, bool]:
     """The launcher's status, and whether it ended without any word from us."""
-    sources, deadline, undisturbed = [wake, channel], None, True
+    deadline, undisturbed = None, True
+    sources = select.poll()  # select() stops at descriptor 1,023, and a large meeting goes past it
+    sources.register(wake, select.POLLIN)
+    sources.register(channel, select.POLLIN)
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == launcher:
             return os.waitstatus_to_exitcode(status), undisturbed
         if pid:
             continue
-        ready = select.select(sources, [], [], deadline and max(0, deadline - time.monotonic()))[0]
+        ready = dict(sources.poll(deadline and max(0, deadline - time.monotonic()) * 1000))
         if wake in ready:
             os.read(wake, 4096)
         orders = b"" if ready else bytes([KILL_ALL])
@@ -112,11 +118,8 @@ def supervise(launcher: int, channel: int, wake: int) -> tuple[int, bool]:
             except OSError:
                 orders = b""
             if not orders:
-                sources, deadline, orders = (
-                    [wake],
-                    time.monotonic() + _ORPHANED_GRACE,
-                    bytes([signal.SIGTERM]),
-                )
+                sources.unregister(channel)
+                deadline, orders = time.monotonic() + _ORPHANED_GRACE, bytes([signal.SIGTERM])
         for order in orders:
             undisturbed &= order % TO_GROUP not in (KILL_ALL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
             if order == KILL_ALL:
@@ -127,35 +130,55 @@ def supervise(launcher: int, channel: int, wake: int) -> tuple[int, bool]:
                 send(-launcher if order > TO_GROUP else launcher, order % TO_GROUP)
 
 
-def main(channel: int) -> None:
-    for number in _IMMUNE:
-        signal.signal(number, signal.SIG_IGN)
-    os.set_inheritable(channel, False)
+def report(channel: int, line: str) -> None:
+    try:  # noqa: SIM105
+        os.write(channel, f"{line}\n".encode())
+    except OSError:
+        pass
+
+
+def release_streams() -> None:
+    """So that a reader sees the end of the job's output, and a writer its going."""
+    os.closerange(0, 3)
+
+
+def keep(channel: int) -> None:
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     command = marshal.loads(read_exactly(channel, int.from_bytes(read_exactly(channel, 4), "big")))
     wake, alarm = os.pipe()
     os.set_blocking(alarm, False)
     signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
     # The pipe closes at the exec, and only from then on does a signal mean what it should.
     started, starting = os.pipe()
     if (launcher := os.fork()) == 0:
         become_launcher(*command)
     os.close(starting)
     os.read(started, 1)
-    os.closerange(0, 3)  # so that a reader sees the end of the job's output, and a writer its going
-
-    def report(line: str) -> None:
-        try:  # noqa: SIM105
-            os.write(channel, f"{line}\n".encode())
-        except OSError:
-            pass
-
-    report(str(launcher))
+    release_streams()
+    report(channel, f"started {launcher}")
     status, undisturbed = supervise(launcher, channel, wake)
     # What a successful job leaves running, such as an upload, it has left on purpose.
     clean = (status == 0 and undisturbed) or sweep()
-    report(f"{status} {int(clean)}")
+    report(channel, f"ended {status} {int(clean)}")
+
+
+def stand_behind(keeper: int, channel: int) -> None:
+    """The wrapper cannot do this itself: it may have children from before its exec that are not the job's."""
+    release_streams()
+    if os.waitpid(keeper, 0)[1]:
+        report(channel, f"ended {-signal.SIGKILL} {int(sweep())}")
+
+
+def main(channel: int) -> None:
+    for number in _IMMUNE:
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    os.set_inheritable(channel, False)
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    if keeper := os.fork():
+        stand_behind(keeper, channel)
+    else:
+        keep(channel)
     os._exit(0)
 
 

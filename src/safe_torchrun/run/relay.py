@@ -1,5 +1,7 @@
 """Passing the job's output on, byte for byte, while a watcher reads it too."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import errno
@@ -9,81 +11,77 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from safe_torchrun.diagnose.stream import Stream
 from safe_torchrun.run.console import Console
+
+if TYPE_CHECKING:  # importing it loads the catalogue
+    from safe_torchrun.diagnose.stream import Stream
 
 _CHUNK = 1 << 18
 _PIPE_SIZE = 1 << 20  # the most that Linux grants by default; the job writes on while we read
 # Something that the job left running may hold the pipe, or keep writing to it.
 _LAST_BYTES = 4 * _PIPE_SIZE
-_WINDOWS_DRAIN = 2.0
+_STALL = 2.0  # without a byte passed on, once the launcher has ended
 
 
 def share_a_destination() -> bool:
     """Then one pipe must serve both streams, or their lines would change places."""
-    return os.path.samestat(os.fstat(1), os.fstat(2)) and (sys.platform != "win32" or os.isatty(1))
+    if sys.platform == "win32" and not os.fstat(1).st_ino:  # there only files can be told apart
+        return os.isatty(1) and os.isatty(2)
+    return os.path.samestat(os.fstat(1), os.fstat(2))
 
 
 class Relay:
-    """The job writes to `inlet`. That is a terminal if `destination` is; with None, nothing is passed on."""
+    """The job writes to `inlet`. That is a terminal if `destination` is; with None, nothing is passed on.
+
+    Nothing is read until `start`, so the job can be started before its watcher is ready.
+    """
 
     def __init__(
         self,
         destination: int | None,
-        stream: Stream,
+        stream: Stream | None = None,
         console: Console | None = None,
         on_data: Callable[[bytes], None] | None = None,
     ) -> None:
         self.last_output = time.monotonic()
         self._destination = destination
-        self._stream: Stream | None = stream
+        self._stream = stream
         self._console = console
         self._on_data = on_data
         self._loop = asyncio.get_running_loop()
         self._finished = asyncio.Event()
-        self._is_terminal = sys.platform != "win32" and destination is not None and os.isatty(destination)
-        self._outlet, self.inlet = self._open_terminal() if self._is_terminal else _open_pipe()
+        self._is_reading = False
+        terminal = _open_terminal() if destination is not None and os.isatty(destination) else None
+        self._is_terminal = terminal is not None
+        self._outlet, self.inlet = terminal or _open_pipe()
         self._ending, self._end = os.pipe()
         self._outlet_lock = threading.Lock()  # so that a resize cannot meet its closing
+        self.resize()
+
+    def start(self, new_stream: Callable[[], Stream]) -> None:
+        self._stream = self._stream or new_stream()
         threading.Thread(target=self._run, daemon=True).start()
-
-    def _open_terminal(self) -> tuple[int, int]:
-        assert sys.platform != "win32"
-        import termios
-
-        try:
-            self._outlet, inlet = os.openpty()
-        except OSError:
-            self._is_terminal = False
-            return _open_pipe()
-        modes = termios.tcgetattr(inlet)
-        modes[1] &= ~termios.OPOST  # the real terminal will turn \n into \r\n
-        termios.tcsetattr(inlet, termios.TCSANOW, modes)
-        self._copy_size()
-        return self._outlet, inlet
 
     def resize(self) -> None:
         with self._outlet_lock:
-            if self._is_terminal:
-                self._copy_size()
+            if self._is_terminal and self._destination is not None:
+                _copy_size(self._destination, self._outlet)
 
-    def _copy_size(self) -> None:
-        assert sys.platform != "win32" and self._destination is not None
-        import fcntl
-        import termios
+    async def drain(self, in_a_hurry: Callable[[], bool]) -> None:
+        """Pass on what the job has written, without waiting for the pipe to close.
 
-        with contextlib.suppress(OSError):
-            size = fcntl.ioctl(self._destination, termios.TIOCGWINSZ, bytes(8))
-            fcntl.ioctl(self._outlet, termios.TIOCSWINSZ, size)
-
-    async def drain(self) -> None:
-        """Pass on what the job has written, without waiting for the pipe to close."""
+        A reader that takes nothing, such as a pager, is waited for until `in_a_hurry`.
+        """
         os.close(self._end)
-        if sys.platform != "win32":
-            await self._finished.wait()
-        while not self._finished.is_set() and time.monotonic() - self.last_output < _WINDOWS_DRAIN:
-            await asyncio.sleep(0.01)
+        while not self._finished.is_set():
+            before = self.last_output
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._finished.wait(), _STALL)
+            # On Windows the thread also stays in its read, for as long as anything holds the pipe.
+            if self.last_output == before and (in_a_hurry() or self._is_reading):
+                return
 
     def _run(self) -> None:
         try:
@@ -101,10 +99,12 @@ class Relay:
         readable = _poller(self._outlet, self._ending)
         allowance = _LAST_BYTES
         while allowance > 0 and self._outlet in (ready := readable()):
+            self._is_reading = sys.platform == "win32"
             try:
                 data = os.read(self._outlet, _CHUNK)
             except OSError:  # a terminal's way to say that no writer is left
                 return
+            self._is_reading = False
             if not data or not self._pass_on(data):
                 return
             self.last_output = time.monotonic()
@@ -135,6 +135,30 @@ class Relay:
             self._stream = None
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._loop.call_exception_handler, {"exception": error})
+
+
+def _open_terminal() -> tuple[int, int] | None:
+    if sys.platform == "win32":
+        return None
+    import termios
+
+    try:
+        outlet, inlet = os.openpty()
+    except OSError:
+        return None
+    modes = termios.tcgetattr(inlet)
+    modes[1] &= ~termios.OPOST  # the real terminal will turn \n into \r\n
+    termios.tcsetattr(inlet, termios.TCSANOW, modes)
+    return outlet, inlet
+
+
+def _copy_size(source: int, target: int) -> None:
+    if sys.platform != "win32":
+        import fcntl
+        import termios
+
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(target, termios.TIOCSWINSZ, fcntl.ioctl(source, termios.TIOCGWINSZ, bytes(8)))
 
 
 def _open_pipe() -> tuple[int, int]:

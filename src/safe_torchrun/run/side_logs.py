@@ -3,13 +3,17 @@
 These files are read only when something depends on them, so a running job pays nothing.
 """
 
+from __future__ import annotations
+
 import contextlib
 import glob
 import os
 import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from safe_torchrun.diagnose.stream import Stream
-from safe_torchrun.diagnose.watcher import Watcher
+if TYPE_CHECKING:  # importing it loads the catalogue
+    from safe_torchrun.diagnose.stream import Stream
 
 _AT_EACH_END = 2 << 20  # bytes: start-up is at one end of a long log, and the failure at the other
 
@@ -17,8 +21,8 @@ _AT_EACH_END = 2 << 20  # bytes: start-up is at one end of a long log, and the f
 class SideLogs:
     """Create it just before the launch: what the files hold by then is another run's."""
 
-    def __init__(self, watcher: Watcher, log_dir: str | None, nccl_debug_file: str) -> None:
-        self._watcher = watcher
+    def __init__(self, new_stream: Callable[[], Stream], log_dir: str | None, nccl_debug_file: str) -> None:
+        self._new_stream = new_stream
         self._patterns = []
         if log_dir:
             self._patterns.append(os.path.join(glob.escape(log_dir), "*", "attempt_*", "*", "std*.log"))
@@ -43,7 +47,7 @@ class SideLogs:
         before = sum(offset for _, offset in self._read.values())
         for path, modified in self._files().items():
             if self._old.get(path) != modified:
-                stream, offset = self._read.get(path) or (self._watcher.stream(), 0)
+                stream, offset = self._read.get(path) or (self._new_stream(), 0)
                 with contextlib.suppress(OSError), open(path, "rb") as file:
                     file.seek(offset)
                     stream.feed(file.read(_AT_EACH_END))
