@@ -101,7 +101,7 @@ class Attempt:
 
     def _pass_startup(self) -> None:
         # Often only one node logs its steps, and the others cannot tell that training has begun.
-        if not self.past_startup:
+        if not self.past_startup and not self._is_trial:
             self.past_startup = True
             self._room.tell_all(PastStartup(self._number))
 

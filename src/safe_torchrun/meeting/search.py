@@ -53,7 +53,7 @@ class NoMeeting(Exception):
 class Search:
     def __init__(self, job: Job, host: Host, identity: handshake.Identity) -> None:
         self.where = f"{job.master_addr} port {job.master_port}"
-        self.status = "not dialled yet"  # what the latest dial returned
+        self.status = "no answer yet"  # what the latest dial returned
         self._loop = asyncio.get_running_loop()
         self._job = job
         self._host = host
@@ -95,6 +95,11 @@ class Search:
             if seat is None or seat.chair is None:
                 door.close()
 
+    @property
+    def is_blocked(self) -> bool:
+        """This node should listen, and cannot."""
+        return self._blocked_since is not None and self._owns_address
+
     async def _listen(self, door: Door) -> None:
         job, now = self._job, self._loop.time()
         claims = job.node_rank == 0 or job.is_host
@@ -132,11 +137,12 @@ class Search:
         if self._loop.time() - self._resolved_at > _RESOLVE_EVERY:
             self._ips = await resolve(self._job.master_addr, _RESOLVE_TIMEOUT)
             self._resolved_at = self._loop.time()
-        self.status, self._stranger = "name not found", False
+        if not self._ips:
+            self.status = "name not found"
         for ip in self._ips:
             if link := await self._connect(ip):
                 return await self._knock(link, ip)
-        self._store_since = None
+        self._store_since, self._stranger = None, False
         return None
 
     async def _connect(self, ip: str) -> SocketLink | None:
@@ -164,7 +170,8 @@ class Search:
 
     async def _knock(self, link: SocketLink, ip: str) -> tuple[SocketLink, handshake.Admitted] | None:
         answer, arrived = None, self._loop.time()
-        self.status = "connected, but no answer yet"
+        if not self._stranger and not self._store_since:
+            self.status = "connected, but no answer yet"
         try:
             with contextlib.suppress(asyncio.TimeoutError):
                 timeout = _GREETING_TIMEOUT + self._job.nnodes / 50
@@ -180,6 +187,7 @@ class Search:
             return None
         self._store_since = None
         if isinstance(answer, handshake.Admitted):
+            self.status = "connected"
             return link, answer
         self._stranger = answer is None
         self.status = (

@@ -64,7 +64,7 @@ def walk_trial(room: Room, situation: Situation, numbers: Iterator[int]) -> Step
 
 
 def _find_cure(room: Room, situation: Situation, numbers: Iterator[int], first: _Failure) -> Steps[Fallbacks]:
-    """Remedies that a symptom calls for add up. Guesses are tried one at a time, so that none stays for nothing."""
+    """Remedies that a symptom calls for add up. Guesses are tried singly, so none stays for nothing."""
     guesses = ladder.guesses(situation, decide(situation).decisions)
     reason = f"without it the trial {first.text}"
     queue = list(ladder.climb(situation, (), [*first.remedies, *guesses], reason))

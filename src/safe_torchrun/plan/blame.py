@@ -58,23 +58,31 @@ def _outer_address(evidence: Evidence, rank: int) -> str | None:
 
 
 def _is_behind_nat(evidence: Evidence, rank: int) -> bool:
-    """A rewritten address explains a failure only if others cannot route to the real one."""
-    if _outer_address(evidence, rank) is None:
-        return False
-    failures = _main_failures(evidence, rank)
-    # A service address in front of a routable node is no fault: nodes of one subnet need no NAT.
-    neighbours = any(
-        _shares_network(evidence.nodes[f.dialler], _main_endpoint(evidence, rank)) for f in failures
-    )
+    """A rewritten address explains a failure only if nothing shows that the real one can be routed to.
+
+    Service addresses rewrite too, in front of nodes that a firewall alone keeps apart.
+    """
+    endpoint, failures = _main_endpoint(evidence, rank), _main_failures(evidence, rank)
     outcomes = {failure.probe.outcome for failure in failures}
-    same_bridge_range = outcomes & {"duplicate", "stranger", "no-host"}
-    return "stalled" not in outcomes and (not neighbours or bool(same_bridge_range))
+    if endpoint is None or _outer_address(evidence, rank) is None or "stalled" in outcomes:
+        return False
+    if outcomes & {"duplicate", "stranger", "no-route"} or _is_on_docker_range(endpoint):
+        return True
+    diallers = [failure.dialler for failure in failures]
+    neighbours = any(_shares_network(evidence.nodes[dialler], endpoint) for dialler in diallers)
+    # NAT lets connections out. A firewall on every node cuts the diallers off as well.
+    mutual = all(not evidence.usable(each) and _outer_address(evidence, each) is None for each in diallers)
+    return not neighbours and not mutual
 
 
-def _shares_network(node: Node, endpoint: Endpoint | None) -> bool:
-    return any(
-        endpoint and own.network == endpoint.network and own.kind != "bridge" for own in node.endpoints
-    )
+def _shares_network(node: Node, endpoint: Endpoint) -> bool:
+    return any(own.network == endpoint.network and own.kind != "bridge" for own in node.endpoints)
+
+
+def _is_on_docker_range(endpoint: Endpoint) -> bool:
+    """Docker's and Podman's default pools."""
+    prefixes = ("10.88.", *(f"172.{n}." for n in range(17, 32)))
+    return endpoint.kind != "physical" and endpoint.ip.startswith(prefixes)
 
 
 def _behind_nat(evidence: Evidence, rank: int) -> str:
@@ -84,10 +92,7 @@ def _behind_nat(evidence: Evidence, rank: int) -> str:
         f"others know it as {_outer_address(evidence, rank)}, but NCCL and Gloo would advertise "
         f"{endpoint.ip} ({endpoint.nic}), which they cannot reach"
     )
-    on_docker_range = endpoint.kind == "virtual" and endpoint.ip.startswith(
-        tuple(f"172.{n}." for n in range(17, 32))
-    )
-    if node.in_container or on_docker_range:
+    if node.in_container or _is_on_docker_range(endpoint):
         return (
             f"{evidence.label(rank)} is in a container on a Docker bridge ({endpoint.network}): {seen}.\n"
             "Publishing the master port is not enough. Start the containers with --network host, or put them "
@@ -111,7 +116,7 @@ def _blocked(evidence: Evidence, failure: Failure) -> str:
         return (
             f"{who} connects to {whom} at {probe.address}, but full-size frames are dropped on the way "
             f"(MTU {own.mtu} on {own.nic}, {endpoint.mtu} on {endpoint.nic}).\n"
-            "Raise the MTU of the switch ports between them, or lower that of the interfaces (ip link set NAME mtu N)."
+            "Raise the MTU of the switch ports between them, or lower that of the interfaces."
         )
     if probe.outcome == "no-route":
         return (
@@ -125,10 +130,13 @@ def _blocked(evidence: Evidence, failure: Failure) -> str:
             if outgoing
             else f"{own.network} in {target.hostname}'s"
         )
+        blocked = sum(not evidence.usable(rank) for rank in range(len(evidence.nodes)))
+        others = f" The same goes for {blocked - 1} more of the {len(evidence.nodes)} nodes." * (blocked > 1)
         return (
             f"The nodes met at the master port, but {who} cannot connect to other ports of {whom} at "
             f"{probe.address} ({OUTCOMES[probe.outcome]}).\n"
             f"NCCL and Gloo need every TCP port between the nodes: allow {allow} firewall or security group."
+            + others
         )
     return (
         f"{who} cannot reach {whom} at {probe.address}: {OUTCOMES[probe.outcome]} {probe.errno}".rstrip()

@@ -50,7 +50,7 @@ def derive(
             f"the workers' memlock limit is raised from {(soft or 0) >> 10} KB to the hard limit, for RDMA"
         )
     return Plan(
-        summary=_summary(host, decision),
+        summary=_summary(job, host, decision),
         changes=edits.changes,
         fallbacks=decision.fallbacks,
         warnings=(*job.warnings, *decision.warnings, *edits.warnings, *_gpu_warnings(job, host, decision)),
@@ -86,12 +86,14 @@ def _gpu_warnings(job: Job, host: Host, decision: Decision) -> list[str]:
         )
     if gpus.visible and gpus.cuda and host.torch.cuda[:1] > gpus.cuda[:1]:
         warnings.append(
-            f"driver {gpus.driver} is too old for this torch: it supports CUDA {dotted(gpus.cuda)}, and torch was "
-            f"built for {dotted(host.torch.cuda)}. Update the driver, or install a torch built for CUDA {gpus.cuda[0]}."
+            f"driver {gpus.driver} is too old for this torch: it supports CUDA {dotted(gpus.cuda)}, and "
+            f"torch was built for {dotted(host.torch.cuda)}. Update the driver, or install a torch built for "
+            f"CUDA {gpus.cuda[0]}."
         )
     if gpus.visible and nproc > 1 and host.shm_free is not None and host.shm_free < nproc * _SHM_PER_RANK:
         warnings.append(
-            f"/dev/shm has {host.shm_free >> 20} MB free, which may be too little for NCCL: {FALLBACKS['shm'].repair}"
+            f"/dev/shm has {host.shm_free >> 20} MB free, which may be too little for NCCL: "
+            f"{FALLBACKS['shm'].repair}"
         )
     return warnings
 
@@ -110,9 +112,9 @@ def _count(number: int, thing: str) -> str:
     return f"{number} {thing}" + ("" if number == 1 else "es" if thing.endswith("s") else "s")
 
 
-def _summary(host: Host, decision: Decision) -> str:
+def _summary(job: Job, host: Host, decision: Decision) -> str:
     on_gpus = decision.backend == "nccl"
-    size = _count(decision.nnodes, "node")
+    size = "up to " * job.elastic + _count(decision.nnodes, "node")
     if decision.nproc:
         fits = on_gpus and decision.nproc <= (host.gpus.visible or 0)
         if decision.world_size in (None, decision.nproc * decision.nnodes):

@@ -53,12 +53,12 @@ class Evidence:
         self._reached: set[tuple[int, str]] = set()
         for dialler, results in enumerate(probes):
             for probe in results:
-                if probe.outcome == "ok":
-                    self._reached.add((probe.target, probe.address))
-                else:
+                if probe.outcome != "ok":
                     self.failures.setdefault((probe.target, probe.address), []).append(
                         Failure(dialler, probe)
                     )
+                elif met or not is_loopback(probe.resolved_to or probe.address):
+                    self._reached.add((probe.target, probe.address))
         # Only some pairs were tried. A network that failed for one pair would fail for others too.
         self._broken_networks = {
             endpoint.network: self.failures[rank, endpoint.ip][0]
@@ -72,8 +72,6 @@ class Evidence:
         return label(rank, self.nodes[rank].hostname)
 
     def proven(self, rank: int, address: str) -> bool:
-        if not self.met and is_loopback(address):
-            return False
         return (rank, address) in self._reached and (rank, address) not in self.failures
 
     def _find_usable(self, rank: int) -> list[Endpoint]:
@@ -105,15 +103,19 @@ class Evidence:
 
     def why_not(self, rank: int, address: str) -> str:
         """A clause to follow the address."""
-        if is_loopback(address) and not self.one_machine:
-            return "which no other machine can reach"
+        own = next(
+            (probe for probe in self.probes[rank] if (probe.target, probe.address) == (rank, address)), None
+        )
+        if is_loopback((own and own.resolved_to) or address) and not self.one_machine:
+            return "which is loopback: no other machine can reach it"
         if failures := self.failures.get((rank, address)):
             failure = failures[0]
             who = "this node itself" if failure.dialler == rank else self.label(failure.dialler)
             return f"which {who} cannot reach ({OUTCOMES[failure.probe.outcome]})"
         endpoint = self.nodes[rank].endpoint(address)
         if endpoint and (broken := self._broken_networks.get(endpoint.network)):
-            return f"whose network fails between {self.label(broken.dialler)} and {self.label(broken.probe.target)}"
+            ends = self.label(broken.dialler), self.label(broken.probe.target)
+            return f"whose network fails between {' and '.join(ends)}"
         return "which could not be tested"
 
     def needs_patience(self) -> bool:

@@ -51,7 +51,7 @@ def _settle_host(edits: Edits, job: Job, decision: Decision, endpoint: str) -> N
     should_host = decision.rank == 0 if decision.met and decision.nnodes > 1 else is_ours
     guess = _guesses_it_hosts(host, endpoint)
     if guess is None:
-        reason = f"c10d looks up {host.hostname} to learn whether it hosts the store, and that name does not resolve"
+        reason = f"c10d would fail to look up {host.hostname}, to learn whether it hosts the store"
     elif should_host and not guess:
         reason = f"c10d would not host the store here, since {host.hostname} does not resolve to {endpoint}"
     else:

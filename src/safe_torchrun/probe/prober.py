@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from dataclasses import replace
 
 from safe_torchrun.host.nics import resolve
 from safe_torchrun.probe.visit import Visit
 from safe_torchrun.records.host import is_loopback
-from safe_torchrun.records.node import Outcome, Probe, Target
+from safe_torchrun.records.node import Probe, Target
 
 # A first SYN that is lost is sent again after a second, and a first segment soon after that.
 DEADLINE = 2.5
@@ -97,9 +98,10 @@ class Prober:
         for target in self._targets:
             if target.name and (target.rank, target.name) not in probes:
                 ips = self._names.get(target.rank, ())
-                outcomes = [probes[target.rank, ip].outcome for ip in ips if (target.rank, ip) in probes]
-                otherwise: Outcome = outcomes[0] if outcomes else "elsewhere" if ips else "unresolved"
-                probes[target.rank, target.name] = Probe(
-                    target.rank, target.name, "ok" if "ok" in outcomes else otherwise
+                tried = [probes[target.rank, ip] for ip in ips if (target.rank, ip) in probes]
+                unknown = Probe(target.rank, "", "elsewhere" if ips else "unresolved")
+                best = min(tried, key=lambda probe: probe.outcome != "ok", default=unknown)
+                probes[target.rank, target.name] = replace(
+                    best, address=target.name, resolved_to=best.address
                 )
         return tuple(probes.values())

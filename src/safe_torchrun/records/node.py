@@ -167,5 +167,6 @@ class Probe:
     outcome: Outcome
     errno: str = ""
     seen_as: str = ""  # the source address that arrived, if it was rewritten on the way
+    resolved_to: str = ""  # for a name
     latency_ms: float | None = None
     mbps: float | None = None

@@ -11,6 +11,13 @@ from safe_torchrun.records.job import Change
 Backend = Literal["nccl", "gloo"]
 
 
+def _check_address(ip: str) -> None:
+    """A peer's word may reach a command line or a variable only as an address."""
+    ipaddress.ip_address(ip)
+    if "%" in ip:
+        raise ValueError("an address with a scope, which is free text")
+
+
 @dataclass(frozen=True)
 class Adopted:
     """A fallback in force."""
@@ -32,9 +39,7 @@ class Move:
     reason: str
 
     def __post_init__(self) -> None:
-        ipaddress.ip_address(self.ip)
-        if "%" in self.ip:  # a scope would be free text on its way to a command line
-            raise ValueError("an address with a scope")
+        _check_address(self.ip)
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,10 @@ class Decision:
     own_host_id: bool = False
     fallbacks: tuple[Adopted, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for ip in (*self.nccl_ips, *self.gloo_ips):
+            _check_address(ip)
 
 
 @dataclass(frozen=True)

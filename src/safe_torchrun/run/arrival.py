@@ -113,6 +113,8 @@ class Arrival:
 
     def _missing(self) -> str:
         status = "; ".join(filter(None, (self._search.status, self._history and f"earlier: {self._history}")))
+        if self._job.node_rank == 0 and self._search.is_blocked:
+            return f"port {self._job.master_port} to be free ({status})"
         if self._job.node_rank == 0:  # so the address does not lead back here
             others = "node 1" if self._job.nnodes == 2 else f"node 1 to node {self._job.nnodes - 1}"
             return f"{others}, or another node 0; dialling {self._search.where}: {status}"

@@ -16,6 +16,7 @@ class Console:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.mid_line = False  # the job's output stopped short of a newline, as progress bars do
+        self._progress_width = 0
 
     def say(self, *texts: str) -> None:
         lines = [f"{PREFIX}{printable(line)}\n" for text in texts for line in text.splitlines()]
@@ -27,9 +28,11 @@ class Console:
 
     def progress(self, text: str) -> None:
         """On a terminal, one line that the next replaces. An empty text clears it."""
-        if os.isatty(2) and os.environ.get("TERM") != "dumb" and not self.quiet:
+        line = PREFIX + printable(text) if text else ""
+        if os.isatty(2) and not self.quiet:
             with contextlib.suppress(OSError):
-                os.write(2, f"\r{PREFIX if text else ''}{printable(text)}\x1b[K".encode())
+                os.write(2, f"\r{'':{self._progress_width}}\r{line}".encode())
+            self._progress_width = len(line)
 
     def mention(self, *texts: str) -> None:
         """What `quiet` leaves out."""

@@ -29,7 +29,7 @@ class Trial(Attempt):
     _tail = b""
 
     def _open_relays(self) -> list[Relay]:
-        return [Relay(None, self._watcher.stream(), on_data=self._read_marks)]
+        return [Relay(None, on_data=self._read_marks)]
 
     def _set_timers(self) -> None:
         self._after(_IMPORT_TIMEOUT, lambda: None if self._armed else self._expire())

@@ -1,0 +1,45 @@
+"""Measures what safe-torchrun costs, beside stock torchrun. docs/performance.md gives the methods.
+
+Run it on an idle machine. With no names, every benchmark runs, which takes about 20 minutes on two cores.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmarks import launches, running, scale
+
+from tests.rig import Unavailable
+
+BENCHMARKS = {
+    "added": launches.added,
+    "one-node": launches.one_node,
+    "two-nodes": launches.two_nodes,
+    "late": launches.late_node_0,
+    "verdict": launches.verdict,
+    "idle": running.idle,
+    "relay": running.relay,
+    "hosts": scale.real_hosts,
+    "nodes": scale.simulated_nodes,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--runs", type=int, default=10)
+    options = parser.parse_args()
+    if unknown := set(options.names) - BENCHMARKS.keys():
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    try:
+        for name in options.names or BENCHMARKS:
+            for line in BENCHMARKS[name](options.runs):
+                print(f"{name}: {line}", flush=True)
+    except Unavailable as lack:
+        sys.exit(f"this machine cannot host the benchmarks: {lack}")
+
+
+if __name__ == "__main__":
+    main()

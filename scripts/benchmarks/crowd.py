@@ -1,0 +1,62 @@
+"""Nodes 1 to N-1 of a job in one process, with the real sockets, handshake and probe, and no launcher."""
+
+import asyncio
+import sys
+
+from safe_torchrun.meeting import messages
+from safe_torchrun.meeting.handshake import Identity
+from safe_torchrun.meeting.search import Search
+from safe_torchrun.plan.describe import digest
+from safe_torchrun.probe.listener import Listeners
+from safe_torchrun.probe.prober import Prober
+from safe_torchrun.records.host import Host
+from safe_torchrun.records.job import Job
+from safe_torchrun.records.node import Endpoint, Node, Picks
+from safe_torchrun.records.plan import Ending
+from safe_torchrun.run.child import raise_file_limit
+
+MASTER, OWN = "10.0.0.11", "10.0.0.12"
+
+
+async def play(rank: int, nnodes: int) -> str:
+    name, picks = f"node{rank}", Picks((OWN,))
+    job = Job("x.py", nnodes=nnodes, node_rank=rank, master_addr=MASTER)
+    listeners = Listeners(name, [Endpoint("eth0", OWN, 16)])
+    node = Node(
+        name,
+        job.script,
+        rank,
+        nnodes,
+        stack=name,
+        master_addr=MASTER,
+        endpoints=listeners.endpoints,
+        nccl_picks=picks,
+        gloo_picks=picks,
+    )
+    search = Search(job, Host(name, resolved={MASTER: (MASTER,)}), Identity(digest(job.rdzv_id, "")))
+    link = (await search.join(node)).link
+    while message := await link.receive():
+        match message:
+            case messages.Dial(targets):
+                prober = Prober(targets, name, (), nnodes)
+                async for complete in prober.rounds():
+                    link.send(messages.Probed(prober.results(), complete))
+            case messages.Prepare(attempt):
+                await listeners.close()
+                link.send(messages.Ready(attempt))
+            case messages.Go(attempt):
+                link.send(messages.Report(attempt, Ending(0)))
+            case messages.Over(verdict):
+                link.close()
+                return verdict.outcome
+    return "lost"
+
+
+async def main(nnodes: int) -> None:
+    raise_file_limit()
+    outcomes = set(await asyncio.gather(*(play(rank, nnodes) for rank in range(1, nnodes))))
+    assert outcomes == {"succeeded"}, outcomes
+
+
+if __name__ == "__main__":
+    asyncio.run(main(int(sys.argv[1])))

@@ -1,0 +1,101 @@
+"""What the wrapper costs while the job runs."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from tests.rig import Cluster, Process
+from tests.scenarios.jobs import shell, static_flags
+
+from . import spread, stand_in_for_torchrun
+
+IDLE_SECONDS = 60
+GB = 10**9
+
+
+def _ours(process: Process) -> list[psutil.Process]:
+    """The wrapper, and the keeper that it starts."""
+    wrapper = psutil.Process(process.pid)
+    return [wrapper, *wrapper.children()]
+
+
+def _wake_ups(process: psutil.Process) -> int:
+    statuses = (path.read_text().splitlines() for path in Path(f"/proc/{process.pid}/task").glob("*/status"))
+    return sum(
+        int(line.split()[1]) for lines in statuses for line in lines if line.startswith("voluntary_ctxt")
+    )
+
+
+def idle(runs: int) -> Iterator[str]:
+    for nnodes in (1, 2):
+        with Cluster() as cluster:
+            worker = shell("echo step 1 loss 0.5; exec sleep 600")
+            hosts = cluster.lan(nnodes)
+            nodes = [
+                host.start(["safe-torchrun", *static_flags(n, nnodes), *worker])
+                for n, host in enumerate(hosts)
+            ]
+            nodes[0].wait_for("loss")
+            time.sleep(2)
+            wrapper, keeper = ours = _ours(nodes[0])
+            before = sum(map(_wake_ups, ours))
+            time.sleep(IDLE_SECONDS)
+            yield (
+                f"{nnodes} node(s): {sum(map(_wake_ups, ours)) - before} wake-ups in {IDLE_SECONDS} s; resident "
+                f"{wrapper.memory_info().rss / 1e6:.1f} MB, and the keeper {keeper.memory_info().rss / 1e6:.1f} MB "
+                f"({keeper.memory_full_info().uss / 1e6:.1f} MB its own)"
+            )
+            for node in nodes:
+                node.signal(signal.SIGTERM)
+
+
+def _samples() -> dict[str, bytes]:
+    """About 10 MB of each kind of output."""
+    rng = random.Random(0)
+    losses = (
+        f"{{'loss': {rng.random():.4f}, 'learning_rate': {rng.random():.3e}, 'step': {n}}}\n"
+        for n in range(150_000)
+    )
+    bars = (f"\r{n % 100:3}%|{'█' * (n % 40):40}| {n}/100000 [00:12<00:34, 2.50it/s]" for n in range(80_000))
+    return {
+        "loss lines": "".join(losses).encode(),
+        "progress bars": "".join(bars).encode(),
+        "one line without end": b"x" * 10_000_000,
+        "random bytes": rng.randbytes(10_000_000),
+    }
+
+
+def relay(runs: int) -> Iterator[str]:
+    for name, sample in _samples().items():
+        rates = [_flood(sample, GB)[0] for _ in range(min(runs, 3))]
+        yield f"{name}: {spread(rates, 'MB/s', 0)}"
+    sizes = _flood(b"".join(_samples().values()), 10 * GB)[1]
+    yield f"over 10 GB of all four: resident {sizes[len(sizes) // 10]:.1f} MB after 1 GB, at most {max(sizes):.1f} MB"
+
+
+def _flood(sample: bytes, total: int) -> tuple[float, list[float]]:
+    """The rate into a pipe that we read, and the wrapper's resident size on the way."""
+    with Cluster() as cluster:
+        (host,) = cluster.lan(1)
+        host.path("~/sample").write_bytes(sample)
+        repeats = total // len(sample)
+        stand_in_for_torchrun(host, f"for _ in $(seq {repeats}); do cat sample; done")
+        process = host.start(["safe-torchrun", "x.py"], stdout=subprocess.PIPE)
+        with process.popen.stdout as pipe:
+            received = len(os.read(pipe.fileno(), 1))
+            started, sizes = time.monotonic(), []
+            while data := os.read(pipe.fileno(), 1 << 20):
+                received += len(data)
+                if received > len(sizes) * total / 100:
+                    with contextlib.suppress(psutil.Error):
+                        sizes.append(psutil.Process(process.pid).memory_info().rss / 1e6)
+        seconds = time.monotonic() - started
+        assert (process.wait(), received) == (0, repeats * len(sample))
+    return received / seconds / 1e6, sizes

@@ -1,0 +1,127 @@
+"""Meetings that cannot happen, peers that are not ours, and errors of our own."""
+
+import sys
+
+import pytest
+
+from tests.rig import Names
+from tests.scenarios.jobs import GLOO, NO_TORCH, static_flags
+
+
+def succeeded(processes):
+    return [(each.wait(), "-OK rank=" in each.stdout) for each in processes] == [(0, True)] * len(processes)
+
+
+@pytest.mark.parametrize("plain", [0, 1])
+def test_a_peer_on_plain_torchrun(cluster, plain):
+    hosts = cluster.lan(2)
+    if (
+        hosts[0].run(["python", "-c", "import torch, sys; sys.exit(torch.__version__ < '2.5')"]).status
+        and plain
+    ):
+        pytest.skip("before torch 2.5, a plain torchrun dies of meeting us")
+    commands = ["torchrun" if rank == plain else "safe-torchrun" for rank in range(2)]
+    processes = [host.start([commands[n], *static_flags(n), *NO_TORCH]) for n, host in enumerate(hosts)]
+    assert succeeded(processes)
+    assert "no meeting" in processes[1 - plain].stderr
+
+
+def test_an_elastic_job_gets_local_repairs(cluster):
+    hosts = cluster.lan(2, names=Names.LOOPBACK)
+    flags = "--nnodes 2:3 --rdzv-backend c10d --rdzv-endpoint 10.0.0.11 --rdzv-conf last_call_timeout=1"
+    processes = [host.start(["safe-torchrun", *flags.split(), *GLOO]) for host in hosts]
+    assert succeeded(processes)
+    assert all("no meeting (the job is elastic)" in each.stderr for each in processes)
+
+
+def test_a_master_address_that_is_a_service_which_node_0_cannot_dial(cluster):
+    first, second = cluster.lan(2)
+    second.route("10.96.0.5/32", via="10.0.0.11")
+    second.nft(
+        """table ip service { chain out {
+            type nat hook output priority -100; ip daddr 10.96.0.5 dnat to 10.0.0.11
+        }; }"""
+    )
+    processes = [
+        host.start(["safe-torchrun", *static_flags(n, master="10.96.0.5"), *NO_TORCH])
+        for n, host in enumerate((first, second))
+    ]
+    assert succeeded(processes)
+
+
+@pytest.mark.parametrize(
+    ("master", "setup", "says"),
+    [
+        ("10.0.0.11", lambda host: None, "connection refused"),
+        ("10.0.0.11", lambda host: host.firewall(), "timed out"),
+        ("10.0.0.11", lambda host: host.hold_port(29500), "not safe-torchrun"),
+        ("no-such-node", lambda host: None, "name not found"),
+    ],
+    ids=["refused", "firewall", "squatter", "name"],
+)
+def test_a_node_that_waits_for_node_0_says_what_its_dialling_returns(cluster, master, setup, says):
+    first, second = cluster.lan(2)
+    setup(first)
+    done = second.run(["safe-torchrun", *static_flags(1, master=master), "--safe-join-timeout", "4", "x.py"])
+    assert done.status == 78
+    assert "waiting for node 0" in done.stderr.splitlines()[0]
+    assert says in done.stderr
+
+
+def test_the_meeting_outlasts_wrong_tokens_other_jobs_and_a_restarted_node(cluster):
+    hosts = cluster.lan(3)
+
+    def start(rank, *flags, token="secret"):
+        command = ["safe-torchrun", *static_flags(rank, 3), "--safe-dry-run", *flags, "x.py"]
+        return hosts[rank].start(command, env={"SAFE_TORCHRUN_TOKEN": token})
+
+    first, early = start(0), start(1)
+    early.wait_for("waiting for node 2")
+    early.signal(9)
+    wrong, other = start(2, token="guess"), start(2, "--rdzv-id", "other", "--safe-join-timeout", "1")
+    assert (wrong.wait(), other.wait()) == (78, 78)
+    assert "SAFE_TORCHRUN_TOKEN" in wrong.stderr
+    assert "another job" in other.stderr
+    assert [each.wait() for each in (start(1), start(2), first)] == [0, 0, 0]
+
+
+def test_ranks_that_count_from_one(cluster):
+    processes = [
+        host.start(["safe-torchrun", *static_flags(n + 1), "--safe-dry-run", "x.py"])
+        for n, host in enumerate(cluster.lan(2))
+    ]
+    assert [each.wait() for each in processes] == [0, 0]
+    assert ["--node-rank=0" in processes[0].stdout, "--node-rank=1" in processes[1].stdout] == [True, True]
+
+
+def broken(module, name):
+    """safe-torchrun, with one of its functions made to raise."""
+    start = f"import safe_torchrun.{module} as m; m.{name} = lambda *a, **k: 1 / 0"
+    return [sys.executable, "-c", f"{start}; from safe_torchrun.cli.safe_torchrun import main; main()"]
+
+
+@pytest.mark.parametrize(
+    ("rank", "module", "name"),
+    [
+        (1, "run.launch", "gather_host"),
+        (1, "run.site", "Prober"),
+        (0, "run.site", "derive"),
+        (0, "meeting.coordinator", "decide"),
+    ],
+)
+def test_an_error_of_ours_runs_the_command_as_given_on_every_node(cluster, rank, module, name):
+    commands = [broken(module, name) if n == rank else ["safe-torchrun"] for n in range(2)]
+    processes = [
+        host.start([*commands[n], *static_flags(n), *NO_TORCH], env={"SAFE_TORCHRUN_RAISE": "0"})
+        for n, host in enumerate(cluster.lan(2))
+    ]
+    assert succeeded(processes)
+    for each in processes:
+        assert "ZeroDivisionError" in each.stderr
+        assert "Running the command as given" in each.stderr
+
+
+def test_under_strict_an_error_of_ours_launches_nothing(cluster):
+    command = [*broken("run.site", "derive"), "--safe-strict", *NO_TORCH]
+    done = cluster.host("a").run(command, env={"SAFE_TORCHRUN_RAISE": "0"})
+    assert (done.status, done.stdout) == (78, "")

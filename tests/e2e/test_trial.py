@@ -1,0 +1,47 @@
+"""The trial, for real, on Gloo."""
+
+from tests.scenarios.jobs import GLOO, NO_TORCH, static_flags
+
+# The probe's 36 KB get through. A collective does not.
+STALL_LONG_FLOWS = """table inet fault { chain input {
+    type filter hook input priority 0; iifname eth0 ct bytes > 500000 drop
+}; }"""
+
+
+def launch(hosts, *arguments):
+    processes = [
+        host.start(["safe-torchrun", *static_flags(rank), "--safe-trial", "always", *arguments])
+        for rank, host in enumerate(hosts)
+    ]
+    assert [each.wait(240) for each in processes] == [0, 0]
+    assert not any(host.orphans() for host in hosts)
+    return processes
+
+
+def test_a_trial_that_passes_is_silent_and_remembered(cluster):
+    hosts = cluster.lan(2)
+    for rank, process in enumerate(launch(hosts, *NO_TORCH)):
+        assert process.stdout == f"SHELL-OK rank={rank} world=2\n"
+        assert process.stderr.count("[safe-torchrun]") <= 3
+    assert len(list(hosts[0].path("~/.cache/safe-torchrun/passed-trials").iterdir())) == 1
+
+
+def test_a_collective_that_hangs_is_cured_by_the_next_network(cluster):
+    hosts = cluster.lan(2)
+    second = cluster.network()
+    for number, host in enumerate(hosts):
+        host.connect(second, "eth1", f"10.1.0.{number + 1}/24")
+    hosts[0].nft(STALL_LONG_FLOWS)
+    for process in launch(hosts, "--safe-trial-timeout", "6", *GLOO):
+        assert "GLOO-OK" in process.stdout
+        assert "the trial hung in its all-reduce. Trying once more" in process.stderr
+        assert process.stderr.count("export GLOO_SOCKET_IFNAME=eth1") == 2
+    assert not hosts[0].path("~/.cache").exists()
+
+
+def test_a_trial_that_cannot_run_leaves_the_job_as_planned(cluster):
+    hosts = cluster.lan(2)
+    hosts[1].env["PYTHON_EXEC"] = "/bin/false"
+    for process in launch(hosts, *NO_TORCH):
+        assert "warning: the trial could not run on node 1" in process.stderr
+        assert "SHELL-OK" in process.stdout

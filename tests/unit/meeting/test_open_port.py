@@ -1,0 +1,219 @@
+"""The door on the master port, over real loopback sockets: strangers neither stall nor steer a meeting."""
+
+import asyncio
+import contextlib
+import os
+import socket
+
+import pytest
+
+from safe_torchrun.meeting import door as door_module
+from safe_torchrun.meeting import handshake, link, messages, wire
+from safe_torchrun.meeting.chair import Chair
+from safe_torchrun.meeting.door import Door
+from safe_torchrun.meeting.handshake import Admitted, Identity
+from safe_torchrun.meeting.link import SocketLink
+from safe_torchrun.records.node import Node
+
+TORCH_CLIENT = bytes.fromhex("00cef7853c0d01020304")
+JOIN = messages.Join(Node("node1", rank=1, nnodes=2))
+
+
+class Meeting:
+    """Node 0 of two, waiting."""
+
+    def __init__(self, token):
+        self.token = token
+        self.door = Door(Identity("job", token))
+        self.opened = []
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+
+    async def dial(self):
+        _, dialled = await asyncio.get_running_loop().create_connection(SocketLink, "127.0.0.1", self.port)
+        self.opened.append(dialled)
+        return dialled
+
+    async def send_raw(self, data):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        self.opened.append(writer)
+        writer.write(data)
+        return reader
+
+    async def node_1_gets_in(self):
+        guest = await self.dial()
+        assert isinstance(await handshake.knock(guest, Identity("job", self.token)), Admitted)
+        guest.send(JOIN)
+        orders = [await guest.receive(), await self.chair.link.receive()]
+        assert [[target.rank for target in order.targets] for order in orders] == [[0, 1], [0, 1]]
+        return guest
+
+
+def in_a_meeting(visit, token=""):
+    async def run():
+        meeting = Meeting(token)
+        await meeting.door.open(meeting.port)
+        meeting.chair = Chair(meeting.door)
+        meeting.chair.link.send(messages.Join(Node("node0", nnodes=2)))
+        try:
+            await asyncio.wait_for(visit(meeting), 60)
+        finally:
+            for each in meeting.opened:
+                each.close()
+            await meeting.chair.close()
+            await asyncio.sleep(0.01)
+
+    asyncio.run(run())
+
+
+async def is_dropped(reader):
+    with contextlib.suppress(ConnectionError):
+        return await reader.read() == b""
+    return True
+
+
+@pytest.mark.parametrize(
+    "junk",
+    [
+        b"GET / HTTP/1.1\r\n\r\n",
+        b"\0",
+        b"{}\n",
+        b"{" + b"x" * 5_000_000,
+        b"{" + b"[" * 900 + b"\n",
+        wire.encode(JOIN),
+        TORCH_CLIENT,
+    ],
+    ids=["http", "nul", "empty", "oversized", "nested", "no-handshake", "one-torch-client"],
+)
+def test_junk_is_dropped(junk):
+    async def visit(meeting):
+        assert await is_dropped(await meeting.send_raw(junk))
+        await meeting.node_1_gets_in()
+
+    in_a_meeting(visit)
+
+
+def test_idle_and_half_sent_connections_hold_up_no_one_and_are_capped(monkeypatch):
+    monkeypatch.setattr(door_module, "_MAX_UNPROVEN", 20)
+
+    async def visit(meeting):
+        readers = [await meeting.send_raw(b'{"safe-torchrun":"Kno'[: n % 2 * 99]) for n in range(60)]
+        assert await is_dropped(readers[0])
+        await meeting.node_1_gets_in()
+        assert await is_dropped(readers[-1])
+
+    in_a_meeting(visit)
+
+
+@pytest.mark.parametrize(
+    ("identity", "why"),
+    [(Identity("other", "secret"), "job"), (Identity("job", "guess"), "token"), (Identity("job"), "token")],
+)
+def test_another_job_or_token_is_declined(identity, why):
+    async def visit(meeting):
+        assert (await handshake.knock(await meeting.dial(), identity)).why == why
+        await meeting.node_1_gets_in()
+
+    in_a_meeting(visit, token="secret")
+
+
+@pytest.mark.parametrize(("protocol", "older"), [(0, "127.0.0.1"), (2, "this node")])
+def test_another_version_is_declined_and_the_older_told_to_upgrade(protocol, older):
+    async def visit(meeting):
+        guest = await meeting.dial()
+        guest.send(messages.Knock(protocol, "9.9"))
+        assert (await guest.receive()).why == "protocol"
+        assert await guest.receive() is None
+        assert meeting.door.turned_away.endswith(f"Upgrade safe-torchrun on {older}.")
+        await meeting.node_1_gets_in()
+
+    in_a_meeting(visit)
+
+
+def test_a_recorded_handshake_holds_no_token_and_cannot_be_replayed():
+    async def visit(meeting):
+        guest, said = await meeting.dial(), []
+        send = guest.send
+        guest.send = lambda message: (said.append(message), send(message))
+        assert isinstance(await handshake.knock(guest, Identity("job", "secret")), Admitted)
+        assert b"secret" not in b"".join(map(wire.encode, said))
+        guest.close()
+        replay = await meeting.dial()
+        for message in said:
+            replay.send(message)
+            answer = await replay.receive()
+        assert answer.why == "token"
+
+    in_a_meeting(visit, token="secret")
+
+
+def test_a_coordinator_without_the_token_is_not_followed():
+    async def impostor(reader, writer):
+        for reply in (messages.Challenge("n"), messages.Welcome("0" * 64, "", "")):
+            await reader.readline()
+            writer.write(wire.encode(reply))
+        writer.close()
+
+    async def visit(meeting):
+        async with await asyncio.start_server(impostor, "127.0.0.1", 0) as server:
+            meeting.port = server.sockets[0].getsockname()[1]
+            assert await handshake.knock(await meeting.dial(), Identity("job", "secret")) is None
+
+    in_a_meeting(visit)
+
+
+@pytest.mark.parametrize("word", [messages.Dissolve("go"), messages.Ask(1, final=True), messages.Go(1)])
+def test_one_that_has_not_joined_has_no_say(word):
+    async def visit(meeting):
+        guest = await meeting.dial()
+        await handshake.knock(guest, Identity("job"))
+        guest.send(word)
+        assert await guest.receive() is None
+        await meeting.node_1_gets_in()
+
+    in_a_meeting(visit)
+
+
+def test_an_oversized_message_ends_only_its_senders_link():
+    async def visit(meeting):
+        guest = await meeting.dial()
+        await handshake.knock(guest, Identity("job"))
+        guest.send(messages.Bug(os.urandom(wire.MAX_MESSAGE).hex()))
+        assert await guest.receive() is None
+        await meeting.node_1_gets_in()
+
+    in_a_meeting(visit)
+
+
+@pytest.mark.parametrize("token", ["", "secret"])
+def test_a_plain_torchrun_that_keeps_dialling_dissolves_only_a_meeting_without_a_token(token):
+    async def visit(meeting):
+        for _ in range(3):
+            with contextlib.suppress(ConnectionError):
+                await is_dropped(await meeting.send_raw(TORCH_CLIENT))
+        if token:
+            await meeting.node_1_gets_in()
+        else:
+            assert isinstance(await meeting.chair.link.receive(), messages.Dissolve)
+
+    in_a_meeting(visit, token)
+
+
+def test_the_port_is_free_for_the_store_before_anyone_is_told_to_act():
+    async def visit(meeting):
+        await meeting.node_1_gets_in()
+        with socket.create_server(("127.0.0.1", meeting.port)) as store:
+            assert store.getsockname()[1] == meeting.port
+
+    in_a_meeting(visit)
+
+
+def test_a_node_that_goes_silent_is_lost_and_named(monkeypatch):
+    monkeypatch.setattr(link, "KEEP_ALIVE", 0.1)
+
+    async def visit(meeting):
+        guest = await meeting.node_1_gets_in()
+        guest._timer.cancel()
+        assert (await meeting.chair.link.receive()).verdict.node == "node 1 (node1)"
+
+    in_a_meeting(visit)

@@ -1,0 +1,157 @@
+"""What the coordinator makes of failures."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from safe_torchrun.diagnose.catalogue import CATALOGUE
+from safe_torchrun.meeting.messages import PastStartup
+from safe_torchrun.records.fallbacks import FALLBACKS
+from tests.simulation import HANG, fails, machine, meet, nic, port, succeeds
+
+
+def pair(**more):
+    return [machine(n, gpus=1, rdma_ports=(port(),), **more) for n in range(2)]
+
+
+def first_time(*courses):
+    return lambda seat, order: succeeds() if order.decision.fallbacks else courses[seat]
+
+
+def test_one_nodes_rdma_failure_relaunches_all_on_sockets():
+    meeting = meet(*pair(), launcher=first_time(HANG, fails("verbs")))
+    for node in meeting:
+        assert (len(node.jobs), node.fallbacks, node.verdict.outcome) == (2, ["sockets"], "succeeded")
+    assert meeting[0].stops == 1
+
+
+@pytest.mark.parametrize(
+    "signature", [each for each in CATALOGUE if each.remedies], ids=lambda each: each.name
+)
+def test_every_symptom_gets_its_first_remedy(signature):
+    def node(n):
+        nics = [nic(f"eth{net}", f"10.{net}.0.1{n + 1}/24") for net in range(2)]
+        ports = (port(), port("mlx5_1", link_layer="Ethernet"))
+        return machine(n, gpus=2, nics=nics, rdma_ports=ports, job={"nproc": 3}, options={"trial": "never"})
+
+    meeting = meet(node(0), node(1), launcher=first_time(HANG, fails(signature.name)))
+    assert meeting[0].fallbacks == meeting[1].fallbacks == [signature.remedies[0]]
+    assert meeting[0].plan.changes
+
+
+def test_every_fallback_is_some_symptoms_remedy():
+    assert {remedy for signature in CATALOGUE for remedy in signature.remedies} == set(FALLBACKS)
+
+
+def test_remedies_add_up_until_they_run_out():
+    meeting = meet(*pair(), launcher=lambda *_: fails("register-memory"))
+    assert meeting[0].fallbacks == ["gpudirect", "sockets"]
+    assert "no fallback is left" in meeting[0].verdict.detail
+
+
+def test_each_other_network_is_tried_alone():
+    nodes = [
+        machine(n, nics=[nic(f"eth{net}", f"10.{net}.0.1{n + 1}/24") for net in range(3)]) for n in range(2)
+    ]
+    meeting = meet(*nodes, launcher=lambda *_: fails("gloo-connect"))
+    assert [job.decision.gloo_ips for job in meeting[1].jobs] == [
+        ("10.0.0.12",),
+        ("10.1.0.12",),
+        ("10.2.0.12",),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("courses", "signature", "node"),
+    [
+        ((fails("peer-gone", after=0.5), fails("script-exception")), "script-exception", 1),
+        ((fails("verbs", after=0.5), fails("out-of-memory", after=2)), "out-of-memory", 1),
+        ((fails("peer-gone"), fails("killed", after=6)), "killed", 1),
+        ((fails("peer-gone"), HANG), "peer-gone", 0),
+        ((succeeds(), fails("verbs", after=2)), "verbs", 1),
+        ((HANG, fails("verbs", past_startup=True)), "verbs", 1),
+        ((HANG, fails("verbs", leftovers=True)), "verbs", 1),
+    ],
+)
+def test_what_is_never_relaunched(courses, signature, node):
+    for each in meet(*pair(), launcher=first_time(*courses)):
+        assert len(each.jobs) == 1
+        assert (each.verdict.finding.signature, each.verdict.node) == (signature, f"node {node} (node{node})")
+
+
+def test_after_any_nodes_first_step_a_failure_is_only_reported():
+    meeting = meet(
+        *pair(), launcher=first_time(HANG, fails("verbs", after=9)), events=[(5, 0, PastStartup(1))]
+    )
+    assert (meeting[0].stops, meeting[0].verdict.stop, len(meeting[1].jobs)) == (0, False, 1)
+    assert "past its start-up" in meeting[0].verdict.detail
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"retries": 0}, {"strict": True}, {"keep": frozenset({"NCCL_NET"})}],
+    ids=lambda each: next(iter(each)),
+)
+def test_one_nodes_options_forbid_the_relaunch_of_all(options):
+    nodes = pair()[0], pair(options=options)[1]
+    assert [len(node.jobs) for node in meet(*nodes, launcher=first_time(fails("verbs"), HANG))] == [1, 1]
+
+
+def test_a_profile_can_rule_a_fallback_out():
+    nodes = pair(profile={"fallbacks": frozenset({"sockets"})})
+    assert meet(*nodes, launcher=first_time(HANG, fails("register-memory")))[0].fallbacks == ["sockets"]
+
+
+def test_ctrl_c_outranks_the_errors_that_it_causes_elsewhere():
+    meeting = meet(*pair(), launcher=first_time(fails("verbs"), fails(after=2, interrupted=True)))
+    assert [(node.verdict.outcome, len(node.jobs)) for node in meeting] == [("interrupted", 1)] * 2
+
+
+def test_a_killed_launcher_is_the_cause():
+    verdict = meet(*pair(), launcher=first_time(fails("peer-gone"), fails(status=-9)))[0].verdict
+    assert (verdict.node, verdict.detail) == ("node 1 (node1)", "its launcher was killed by SIGKILL")
+
+
+def test_a_lost_link_stops_nothing():
+    first = meet(*pair(), launcher=lambda *_: succeeds(100), events=[(5, 1, None)])[0]
+    assert (first.stops, first.verdict.outcome) == (0, "succeeded")
+    assert "lost contact with node 1 (node1)" in first.notices[0]
+
+
+def test_a_missing_report_forbids_a_relaunch_and_is_blamed():
+    first = meet(*pair(), launcher=first_time(fails("verbs", after=9), HANG), events=[(5, 1, None)])[0]
+    assert (len(first.jobs), first.verdict.node) == (1, "node 1 (node1)")
+
+
+COURSES = st.one_of(
+    st.builds(succeeds, st.floats(0, 8)),
+    st.builds(
+        lambda name, after, flag: fails(name, after=after, **{flag: True} if flag else {}),
+        st.sampled_from(
+            ["verbs", "register-memory", "peer-gone", "script-exception", "shm-full", "worker-failed"]
+        ),
+        st.floats(0, 8),
+        st.sampled_from([None, None, None, None, "past_startup", "interrupted"]),
+    ),
+)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    st.lists(COURSES, min_size=7, max_size=7),
+    st.lists(
+        st.tuples(st.floats(0.0015, 0.01) | st.floats(0.01, 20), st.integers(1, 2), st.none()), max_size=1
+    ),
+    st.sampled_from(["never", "always"]),
+)
+def test_whatever_happens_the_survivors_share_one_history(courses, kills, trial):
+    nodes = [machine(n, 3, gpus=1, rdma_ports=(port(),), options={"trial": trial}) for n in range(3)]
+    meeting = meet(*nodes, launcher=lambda seat, order: courses[(seat + 3 * order.attempt) % 7], events=kills)
+    survivors = [node.outcome for node in meeting.nodes if node.alive]
+    assert len({node.verdict for node in survivors}) == 1
+    assert survivors[0].verdict is not None
+    assert (
+        len({tuple((job.attempt, job.decision.fallbacks) for job in node.launches) for node in survivors})
+        == 1
+    )
+    assert len(survivors[0].jobs) <= 4
