@@ -37,6 +37,7 @@ USAGE = "safe-launch run [--safe-OPTION ...] -- COMMAND ..."
 
 _A_MONTH = 30 * 86400.0
 _PR_SET_PDEATHSIG = 1
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "busybox")
 _DRY_RUN = "dry run: the command itself runs as far as its first launch, and is ended there"
 _IN_THE_BACKGROUND = "the command has left processes in the background; a launch among them is still caught"
 _NOTHING_CAUGHT = (
@@ -120,6 +121,7 @@ class _Session:
         self.stopped = False  # by a signal, and so must every launch be
         self.has_leftovers = False
         self._dry_run = dry_run
+        self._meant: dict[int, int] = {}  # the status for a signal that we sent in place of another
         self._lifeline = contextlib.ExitStack()
         if dry_run:
             Path(self.folder, DRY_RUN).write_text(str(os.getpid()))
@@ -155,7 +157,7 @@ class _Session:
                 await ask(lambda: bool(psutil.wait_procs(launches, timeout=1)), False, _A_MONTH)
         # Twice, since a process that is being executed shows no environment for an instant.
         self.has_leftovers = self._finds_a_leftover() or self._finds_a_leftover()
-        return process.returncode
+        return self._meant.get(process.returncode, process.returncode)
 
     def close(self) -> None:
         """A launch in the background goes on once the lifeline is removed, and ends if it is only closed.
@@ -189,11 +191,21 @@ class _Session:
             return False
 
     def _on_signal(self, process: subprocess.Popen[bytes], number: int) -> None:
-        if number in signals.OF_THE_KEYBOARD and signals.in_foreground():
+        of_the_keyboard = number in signals.OF_THE_KEYBOARD or number == getattr(signal, "SIGBREAK", None)
+        if of_the_keyboard and signals.in_foreground():
             return  # everyone has it already
+        if of_the_keyboard and _is_a_shell(process.pid):  # which would wait, and go on to its next line
+            self._meant[-signal.SIGTERM], number = -number, signal.SIGTERM
         process.send_signal(number)
         if number in signals.STOPPING:  # neither a shell nor swift passes it on
             self._stop()
+
+
+def _is_a_shell(pid: int) -> bool:
+    try:
+        return os.path.basename(psutil.Process(pid).exe()) in _SHELLS
+    except psutil.Error:
+        return False
 
 
 def _to_die_with_us() -> Callable[[], object] | None:

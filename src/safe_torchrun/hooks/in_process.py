@@ -42,11 +42,12 @@ def _accelerate(module: Any, args: argparse.Namespace) -> list[str] | None:
 
 def command_line(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[str]:
     """Words that `parser` would read as `args`. ValueError if there are none."""
-    words = []
+    words, defaults = [], parser.parse_args(["script"])
     spelt_out = getattr(args, "nondefault", ())  # accelerate lets these beat its file, even at their defaults
     for action in parser._actions:
-        value = getattr(args, action.dest, action.default)
-        if not action.option_strings or (str(value) == str(action.default) and action.dest not in spelt_out):
+        default = getattr(defaults, action.dest, None)
+        value = getattr(args, action.dest, default)
+        if not action.option_strings or (value == default and action.dest not in spelt_out):
             continue
         flag = max(action.option_strings, key=len)
         if action.nargs == 0:
