@@ -48,8 +48,9 @@ def idle(runs: int) -> Iterator[str]:
             before = sum(map(_wake_ups, ours))
             time.sleep(IDLE_SECONDS)
             yield (
-                f"{nnodes} node(s): {sum(map(_wake_ups, ours)) - before} wake-ups in {IDLE_SECONDS} s; resident "
-                f"{wrapper.memory_info().rss / 1e6:.1f} MB, and the keeper {keeper.memory_info().rss / 1e6:.1f} MB "
+                f"{nnodes} node(s): {sum(map(_wake_ups, ours)) - before} wake-ups in {IDLE_SECONDS} s; "
+                f"resident {wrapper.memory_info().rss / 1e6:.1f} MB, "
+                f"and the keeper {keeper.memory_info().rss / 1e6:.1f} MB "
                 f"({keeper.memory_full_info().uss / 1e6:.1f} MB its own)"
             )
             for node in nodes:
@@ -77,7 +78,7 @@ def relay(runs: int) -> Iterator[str]:
         rates = [_flood(sample, GB)[0] for _ in range(min(runs, 3))]
         yield f"{name}: {spread(rates, 'MB/s', 0)}"
     sizes = _flood(b"".join(_samples().values()), 10 * GB)[1]
-    yield f"over 10 GB of all four: resident {sizes[len(sizes) // 10]:.1f} MB after 1 GB, at most {max(sizes):.1f} MB"
+    yield f"10 GB of all four: {sizes[len(sizes) // 10]:.1f} MB after 1 GB, at most {max(sizes):.1f} MB"
 
 
 def _flood(sample: bytes, total: int) -> tuple[float, list[float]]:

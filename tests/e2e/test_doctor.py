@@ -54,7 +54,7 @@ def test_the_table_of_networks(three_networks):
         r"10\.1\.0\.0/24 +1 +eth1 +10\.1\.0\.2 +1400 +[\d.]+ ms +\d+ Mb/s +reachable, slow", text
     )
     assert re.search(r"172\.18\.0\.0/16 +0 +br-5d1e .* unreachable from node 1: no route", text)
-    assert "# node 0 (node0)\nexport NCCL_SOCKET_IFNAME==eth0,eth1\n" in text
+    assert "# node 0 (node0)\nexport NCCL_SOCKET_IFNAME='=eth0,eth1'\n" in text
 
 
 def test_json(three_networks):

@@ -125,3 +125,9 @@ def test_under_strict_an_error_of_ours_launches_nothing(cluster):
     command = [*broken("run.site", "derive"), "--safe-strict", *NO_TORCH]
     done = cluster.host("a").run(command, env={"SAFE_TORCHRUN_RAISE": "0"})
     assert (done.status, done.stdout) == (78, "")
+
+
+def test_a_file_limit_too_low_for_the_meeting_is_refused_at_once(cluster):
+    done = cluster.lan(1)[0].run(["prlimit", "--nofile=256", "safe-torchrun", *static_flags(0, 1000), "x.py"])
+    assert done.status == 78
+    assert "the hard limit is 256" in done.stderr

@@ -35,4 +35,4 @@ def main(backend: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[-1])  # torch.distributed.launch puts --local-rank before it

@@ -6,6 +6,7 @@ import errno
 import os
 import random
 import socket
+import sys
 from dataclasses import dataclass, replace
 
 from safe_torchrun.host.nics import resolve, socket_family
@@ -106,6 +107,7 @@ class Search:
         waited = job.node_rank is None or now - self._started > _AFTER_NODE_0
         if door.is_open or not (claims or (self._owns_address and job.is_host is None and waited)):
             return
+        _check_file_limit(job.nnodes)
         try:
             await door.open(job.master_port)
         except OSError as error:
@@ -151,7 +153,7 @@ class Search:
                 sock = on_failure.enter_context(socket.socket(socket_family(ip)))
                 sock.setblocking(False)
                 use_small_segments(sock)
-                if self._owns_address and os.name == "posix":  # TCP may connect a socket to itself
+                if self._owns_address and sys.platform != "win32":  # TCP may connect a socket to itself
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 await asyncio.wait_for(
                     self._loop.sock_connect(sock, (ip, self._job.master_port)), _CONNECT_TIMEOUT
@@ -204,3 +206,13 @@ class Search:
                 "Set the same on every node; if that is another job, use another master port."
             )
         return "another job meets there: its --rdzv-id or scheduler job differs"
+
+
+def _check_file_limit(nnodes: int) -> None:
+    """The coordinator holds a link to each node, and each visits its probe."""
+    needed = 2 * nnodes + 64
+    if sys.platform != "win32" and 0 < (limit := os.sysconf("SC_OPEN_MAX")) < needed:
+        raise Refusal(
+            f"A meeting of {nnodes} nodes needs {needed} open files on node 0, and the hard limit is "
+            f"{limit}.\nRaise it (ulimit -Hn, or docker run --ulimit nofile=65536)."
+        )

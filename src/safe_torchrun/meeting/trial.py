@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from safe_torchrun.diagnose.catalogue import lookup
+from safe_torchrun.diagnose.signature import Weight
 from safe_torchrun.meeting.attempts import Attempt, prepare
 from safe_torchrun.meeting.messages import Notice
 from safe_torchrun.meeting.room import Adjourn, Room, Steps
@@ -97,8 +98,10 @@ def _try(room: Room, situation: Situation, number: int, fallbacks: Fallbacks) ->
     if verdict.outcome == "succeeded":
         return None
     evidence = f"on {verdict.node}: {verdict.finding.line if verdict.finding else verdict.detail}"
-    if any(ending.inconclusive and not ending.stopped for ending in endings):
+    signature = lookup(verdict.finding.signature if verdict.finding else "unknown")
+    remedies = signature.remedies
+    beyond_transports = signature.weight is Weight.CERTAIN and not remedies  # such as a GPU that is full
+    if beyond_transports or any(ending.inconclusive and not ending.stopped for ending in endings):
         return _Failure(f"could not run {evidence}", conclusive=False)
-    remedies = lookup(verdict.finding.signature).remedies if verdict.finding else ()
     hung = not remedies and any(ending.hung for ending in endings)
     return _Failure("hung in its all-reduce" if hung else f"failed {evidence}", remedies)

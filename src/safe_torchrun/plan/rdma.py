@@ -30,7 +30,11 @@ def _turned_off(host: Host) -> str | None:
 
 
 def _working(host: Host) -> list[RdmaPort]:
-    if _turned_off(host) or not host.has_verbs:
+    return [] if _turned_off(host) else _hardware(host)
+
+
+def _hardware(host: Host) -> list[RdmaPort]:
+    if not host.has_verbs:
         return []
     return [
         port
@@ -67,6 +71,7 @@ def describe_rdma(host: Host) -> Rdma:
         links=tuple(sorted({port.link_layer for port in used})),
         unfiltered=tuple(sorted({port.link_layer for port in _working(host)})),
         lack="" if used else _lack(host),
+        has_hardware=bool(_hardware(host)),
         demanded=network == "ib",
         plugin=network not in ("socket", "ib") and (host.has_net_plugin or bool(network)),
         has_gid=not _roce(used) or _routable_gid(_roce(used)) is not None,

@@ -25,9 +25,12 @@ def _name(nodes: Sequence[Node], rank: int) -> str:
 def agree_on_transport(nodes: Sequence[Node], one_link_layer: bool) -> Transport:
     """`one_link_layer` is the fallback of that name."""
     plugins = [node.rdma.plugin for node in nodes]
-    if all(plugins):
+    hardware = [node.rdma.has_hardware for node in nodes]
+    # A plugin has settings of its own, but it cannot do without the ports that the other nodes will use.
+    one_sided = any(node.rdma.links for node in nodes) and not all(hardware)
+    if all(plugins) and not one_sided:
         return Transport()
-    if any(plugins):  # whether a plugin will find its device cannot be told from here
+    if any(plugins) and not one_sided:
         having, lacking = _name(nodes, plugins.index(True)), _name(nodes, plugins.index(False))
         return Transport(
             warning=f"{having} has an NCCL network plugin and {lacking} has none; they may not connect"

@@ -63,6 +63,7 @@ class Rdma:
     links: tuple[str, ...] = ()  # the link layers that NCCL would use; none means sockets
     unfiltered: tuple[str, ...] = ()  # the same without NCCL_IB_HCA
     lack: str = ""  # why there are none
+    has_hardware: bool = False  # a port that works, whatever NCCL's settings say of it
     demanded: bool = False  # NCCL_NET=IB
     plugin: bool = False
     has_gid: bool = True  # every RoCE port in use has a routable GID at one index

@@ -136,7 +136,9 @@ class Member:
         plan = self._record.plan
         assert plan
         if order.after:
-            self._console.say(*wording.verdict_lines(order.after)[:2], "relaunching on every node")
+            self._console.say(
+                *wording.verdict_lines(order.after, "start-up")[:2], "relaunching on every node"
+            )
         summary = wording.summary(plan)
         if order.trial:
             if not self._record.attempts:

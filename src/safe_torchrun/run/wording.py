@@ -34,9 +34,14 @@ def changes(all_changes: Iterable[Change], spell: Spell) -> list[str]:
     return [*filter(None, [defaults]), *(line for repair, line in lines if repair)]
 
 
+def _quoted(value: str) -> str:
+    quoted = shlex.quote(value)
+    return f"'{quoted}'" if quoted.startswith("=") else quoted  # zsh expands a leading =
+
+
 def exports(variables: Mapping[str, str | None]) -> list[str]:
     return [
-        f"unset {shlex.quote(name)}" if value is None else f"export {shlex.quote(name)}={shlex.quote(value)}"
+        f"unset {shlex.quote(name)}" if value is None else f"export {shlex.quote(name)}={_quoted(value)}"
         for name, value in variables.items()
     ]
 
@@ -72,7 +77,7 @@ def strict_refusal(plan: Plan, spell: Spell) -> str | None:
     return "\n".join(["--safe-strict forbids what this launch needs:", *(f"  {line}" for line in needed)])
 
 
-def verdict_lines(verdict: Verdict) -> list[str]:
+def verdict_lines(verdict: Verdict, what: str = "the job") -> list[str]:
     if verdict.outcome == "refused":
         where = f"{verdict.node}: " if verdict.node else ""
         return [f"not launching: {where}{verdict.detail}", "To launch regardless, add --safe-force."]
@@ -81,10 +86,10 @@ def verdict_lines(verdict: Verdict) -> list[str]:
     if verdict.outcome != "failed":
         return []
     if verdict.finding is None:
-        return [f"the job failed on {verdict.node}: {verdict.detail}"]
+        return [f"{what} failed on {verdict.node}: {verdict.detail}"]
     signature = lookup(verdict.finding.signature)
     return [
-        f"the job failed on {verdict.node}: {verdict.finding.line}",
+        f"{what} failed on {verdict.node}: {verdict.finding.line}",
         f"Cause: {signature.cause}",
         f"Fix: {signature.fix}",
         *filter(None, [verdict.detail]),

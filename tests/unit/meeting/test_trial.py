@@ -58,7 +58,9 @@ def test_one_failure_may_be_chance():
     assert (trials(node), node.fallbacks) == ([[], []], [])
 
 
-@pytest.mark.parametrize(("course", "count"), [(HUNG, 5), (fails(inconclusive=True), 1)])
+@pytest.mark.parametrize(
+    ("course", "count"), [(HUNG, 5), (fails(inconclusive=True), 1), (fails("out-of-memory"), 1)]
+)
 def test_with_no_cure_or_no_trial_the_job_starts_as_first_planned(course, count):
     node = meet(pcie_box(), launcher=lambda _, order: course if order.trial else succeeds())[0]
     assert (len(trials(node)), len(node.jobs), node.plan.changes) == (count, 1, ())

@@ -86,8 +86,18 @@ def test_healthy_infiniband_stays_on():
 
 @pytest.mark.parametrize("more", [{"has_net_plugin": True}, {"env": {"NCCL_NET": "gIB"}}])
 def test_plugins_are_left_working(more):
-    meeting = meet(gpu_node(0, port(), **more), gpu_node(1, port(link_layer="Unspecified"), **more))
-    assert [(node.plan.changes, node.plan.warnings) for node in meeting] == [((), ())] * 2
+    efa = [gpu_node(n, port(link_layer="Unspecified"), **more) for n in range(2)]
+    deaf_to_ib_disable = (
+        gpu_node(0, port(), **more),
+        gpu_node(1, port(), has_net_plugin=True, env={"NCCL_IB_DISABLE": "1"}),
+    )
+    for nodes in (efa, deaf_to_ib_disable):
+        assert [(node.plan.changes, node.plan.warnings) for node in meet(*nodes)] == [((), ())] * 2
+
+
+def test_a_plugin_is_no_help_to_a_node_without_the_port():
+    meeting = meet(gpu_node(0, port(), has_net_plugin=True), gpu_node(1, has_net_plugin=True))
+    assert [node.plan.variables for node in meeting] == [SOCKETS] * 2
 
 
 def test_keep_rules_out_the_whole_move_to_sockets():
