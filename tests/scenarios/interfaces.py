@@ -1,9 +1,9 @@
 """Interface filters that are wrong, and networks that only seem to work."""
 
-from tests.rig import Gpus
+from tests.rig import NCCL_JOB, Gpus
 
-from .jobs import GLOO, NCCL, alone, static
-from .outcomes import change, trains
+from .jobs import GLOO, NCCL, alone, shell, static
+from .outcomes import change, relaunches, trains
 from .scenario import Scenario, Stock
 from .sites import add_dead_nic, pair, wire
 
@@ -25,6 +25,11 @@ def filter_copied_from_another_node(cluster):
     hosts[0].connect(network, "ens5", "10.0.0.11/24")
     hosts[1].connect(network, "enp3s0", "10.0.0.12/24")
     return static(hosts, NCCL, env={"NCCL_SOCKET_IFNAME": "ens5"})
+
+
+def network_fails_after_the_probe(cluster):
+    hosts = wire(cluster.network(), cluster.lan(2, gpus=Gpus()), "eth1", "10.1.0.{}/24")
+    return static(hosts, shell(f"ip route replace unreachable 10.1.0.0/25; exec python -u '{NCCL_JOB}'"))
 
 
 def nccl_filter_with_dead_nic(cluster):
@@ -105,5 +110,12 @@ SCENARIOS = [
         Stock.FAILS,
         trains(2, change("GLOO_SOCKET_IFNAME", '"eth1"')),
         stock_shows="Connection timed out",
+    ),
+    Scenario(
+        "one of two networks passes the probe and then fails",
+        network_fails_after_the_probe,
+        Stock.FAILS,
+        relaunches(2, "export NCCL_SOCKET_IFNAME='=eth0'"),
+        stock_shows=r"10\.1\.0\.1",
     ),
 ]

@@ -132,11 +132,14 @@ def _blocked(evidence: Evidence, failure: Failure) -> str:
         )
         blocked = sum(not evidence.usable(rank) for rank in range(len(evidence.nodes)))
         others = f" The same goes for {blocked - 1} more of the {len(evidence.nodes)} nodes." * (blocked > 1)
+        either_end = f" If it is open, look at {source.hostname}'s outgoing rules." * (
+            probe.outcome == "timeout"
+        )
         return (
             f"The nodes met at the master port, but {who} cannot connect to other ports of {whom} at "
             f"{probe.address} ({OUTCOMES[probe.outcome]}).\n"
             f"NCCL and Gloo need every TCP port between the nodes: allow {allow} firewall or security group."
-            + others
+            + (others or either_end)
         )
     return (
         f"{who} cannot reach {whom} at {probe.address}: {OUTCOMES[probe.outcome]} {probe.errno}".rstrip()

@@ -13,6 +13,9 @@ from safe_torchrun.records.job import Job
 from safe_torchrun.records.node import MAX_ENDPOINTS, Endpoint, Node, Policy, Purpose
 from safe_torchrun.records.options import Options, Profile
 
+# The libraries use only the first, but the store can use any. A Kubernetes node may have hundreds.
+_ADDRESSES_A_NIC = 3
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
@@ -92,21 +95,23 @@ def _barred(host: Host, options: Options, profile: Profile) -> tuple[str, ...]:
 
 def _endpoints(job: Job, host: Host, profile: Profile) -> tuple[Endpoint, ...]:
     """The addresses that a library would use or could be told to, and those that our names lead to."""
-    named = {ip for ips in host.resolved.values() for ip in ips if ip not in ("0.0.0.0", "::")}
+    named = {ip for ips in host.resolved.values() for ip in ips} - {"0.0.0.0", "::"}
+    named.update(filter(None, [host.route_source]))
     picked = {*nccl_picks(host).ips, *gloo_picks(host).ips}
     found: dict[str, Endpoint] = {}
     for nic in host.nics:
-        for address in nic.addresses:
-            first = address.ip == nic.first(family_of(address.ip)) and address.ip != "::1"
-            if address.ip in named | picked or (first and not is_link_local(address.ip)):
+        for place, address in enumerate(nic.addresses):
+            leading = place < _ADDRESSES_A_NIC or address.ip == nic.first(family_of(address.ip))
+            ordinary = address.ip != "::1" and not is_link_local(address.ip)
+            if address.ip in named | picked or (leading and ordinary):
                 found.setdefault(address.ip, _endpoint(nic, address, profile))
     for ip in sorted(named - found.keys()):  # all of 127/8 is local, though only 127.0.0.1 is listed
         if loopback := host.nic_with(ip):
             found[ip] = _endpoint(loopback, Address(ip, 8), profile)
 
     def importance(endpoint: Endpoint) -> tuple[bool, ...]:
-        on_route = endpoint.ip in named or endpoint.ip == host.route_source
-        return not on_route, endpoint.kind != "physical", endpoint.ip not in picked
+        spare = endpoint.position == "other"
+        return endpoint.ip not in named, endpoint.ip not in picked, spare, endpoint.kind != "physical"
 
     offered = sorted(found.values(), key=importance)[:MAX_ENDPOINTS]
     return tuple(endpoint for endpoint in found.values() if endpoint in offered)
