@@ -88,6 +88,6 @@ def test_a_slow_reader_gets_all_and_a_stuck_one_does_not_make_us_deaf(host):
         until(lambda pid=launcher: pid not in host.processes())
     with open(stuck, "rb"), open(slow, "rb") as reader:
         launches[1].signal(signal.SIGTERM)
-        launches[1].wait()
+        assert launches[1].wait() == -signal.SIGTERM
         assert len(reader.read()) == 200_000
     assert launches[0].wait() == 0

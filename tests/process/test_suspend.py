@@ -38,3 +38,12 @@ def test_a_stopped_job_can_be_killed(host, terminal):
     suspended_job(host, terminal)
     terminal.type("kill -KILL %1\n")
     assert not host.orphans(grace=60)
+
+
+def test_ctrl_z_does_nothing_where_no_shell_could_resume_the_job(host, terminal):
+    terminal.start(host, job(host, COUNTS_SIGNALS))
+    ready(terminal.screen)
+    terminal.type(CTRL_Z)
+    terminal.wait_for("^Z")
+    terminal.type(CTRL_C)
+    terminal.wait_for("got SIGINT")

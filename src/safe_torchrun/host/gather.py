@@ -49,7 +49,7 @@ async def gather_host(job: Job, import_path: Sequence[str], environ: Mapping[str
         nics=nics.list_nics(),
         system=sys.platform,
         boot_id=read("/proc/sys/kernel/random/boot_id"),
-        namespace=os.path.basename(os.path.realpath("/proc/self/ns/net")),
+        namespace=_network_namespace(),
         in_container=os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"),
         fqdn=fqdn,
         resolved=addresses,
@@ -102,6 +102,10 @@ async def _ask_drivers(libnccl: Path | None, has_rdma: bool, environ: Mapping[st
     finally:
         child.kill()  # and no waiting here: a process inside a stuck driver may never die
     return dict(answers)
+
+
+def _network_namespace() -> str:
+    return os.path.basename(os.path.realpath("/proc/self/ns/net")) if sys.platform == "linux" else ""
 
 
 def _shm_free() -> int | None:

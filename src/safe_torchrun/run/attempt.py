@@ -50,7 +50,8 @@ class Attempt:
         self._options = options
         self._console = console
         self._on_past_startup = on_past_startup
-        self._stopped = self._interrupted = self._insisted = self._gave_up = False
+        self._stopped = self._insisted = self._gave_up = False
+        self._interrupted_by = 0  # a signal's number
         self._findings: tuple[Finding, ...] | None = None  # fixed once we send a signal of our own
         self._timers: list[asyncio.TimerHandle | asyncio.Task[None]] = []
         self._side_logs = SideLogs(lambda: self._watcher.stream(), watch.log_dir, watch.nccl_debug_file)
@@ -62,7 +63,7 @@ class Attempt:
                 os.close(relay.inlet)
         try:
             for relay in self._relays:
-                relay.start(self._watcher.stream)
+                relay.start(self._watcher.stream())
             self._set_timers()
         except Exception:  # the command will be run as given, and must not find a twin
             self._child.kill_all()
@@ -77,7 +78,7 @@ class Attempt:
         )
 
     def _open_relays(self) -> list[Relay]:
-        errors = Relay(2, console=self._console)
+        errors = Relay(2, self._console)
         return [errors] if share_a_destination() else [Relay(1), errors]
 
     def _set_timers(self) -> None:
@@ -93,7 +94,9 @@ class Attempt:
 
     async def wait(self) -> Ending:
         status, clean = await self._child.wait()
-        await asyncio.gather(*(relay.drain(lambda: self._interrupted) for relay in self._relays))
+        drains = (relay.drain(lambda: bool(self._interrupted_by)) for relay in self._relays)
+        if not all(await asyncio.gather(*drains)):
+            status = status or -self._interrupted_by
         for timer in self._timers:
             timer.cancel()
         if self._insisted and status:  # a shell goes on with its script unless Ctrl-C was the cause
@@ -109,7 +112,7 @@ class Attempt:
             findings=() if status == 0 and not self._stopped else findings,
             past_startup=self.past_startup or self._watcher.trained,
             stopped=self._stopped,
-            interrupted=self._interrupted,
+            interrupted=bool(self._interrupted_by),
             leftovers=leftovers,
         )
 
@@ -120,7 +123,7 @@ class Attempt:
 
     def stop(self) -> None:
         """Because another node has failed."""
-        if self._findings is None and not self._interrupted:
+        if self._findings is None and not self._interrupted_by:
             self._stopped = True
             self._terminate()
 
@@ -139,7 +142,8 @@ class Attempt:
             self._terminate()
 
     def forward(self, number: int) -> None:
-        self._interrupted |= number in signals.STOPPING
+        if number in signals.STOPPING:
+            self._interrupted_by = number
         for relay in self._relays:
             relay.resize()
         by_terminal = number in signals.OF_THE_KEYBOARD and signals.in_foreground()

@@ -41,13 +41,12 @@ class Relay:
     def __init__(
         self,
         destination: int | None,
-        stream: Stream | None = None,
         console: Console | None = None,
         on_data: Callable[[bytes], None] | None = None,
     ) -> None:
         self.last_output = time.monotonic()
         self._destination = destination
-        self._stream = stream
+        self._stream: Stream | None = None
         self._console = console
         self._on_data = on_data
         self._loop = asyncio.get_running_loop()
@@ -60,8 +59,8 @@ class Relay:
         self._outlet_lock = threading.Lock()  # so that a resize cannot meet its closing
         self.resize()
 
-    def start(self, new_stream: Callable[[], Stream]) -> None:
-        self._stream = self._stream or new_stream()
+    def start(self, stream: Stream) -> None:
+        self._stream = stream
         threading.Thread(target=self._run, daemon=True).start()
 
     def resize(self) -> None:
@@ -69,10 +68,11 @@ class Relay:
             if self._is_terminal and self._destination is not None:
                 _copy_size(self._destination, self._outlet)
 
-    async def drain(self, in_a_hurry: Callable[[], bool]) -> None:
+    async def drain(self, in_a_hurry: Callable[[], bool]) -> bool:
         """Pass on what the job has written, without waiting for the pipe to close.
 
-        A reader that takes nothing, such as a pager, is waited for until `in_a_hurry`.
+        A reader that takes nothing, such as a pager, is waited for until `in_a_hurry`. False if output
+        was lost that way.
         """
         os.close(self._end)
         while not self._finished.is_set():
@@ -81,7 +81,8 @@ class Relay:
                 await asyncio.wait_for(self._finished.wait(), _STALL)
             # On Windows the thread also stays in its read, for as long as anything holds the pipe.
             if self.last_output == before and (in_a_hurry() or self._is_reading):
-                return
+                return self._is_reading
+        return True
 
     def _run(self) -> None:
         try:

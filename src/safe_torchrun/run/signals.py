@@ -35,6 +35,15 @@ def in_foreground() -> bool:
         return False
 
 
+def suspend() -> None:
+    """Stop as Ctrl-Z stops any program: not at all where no shell could resume it, as under `ssh -t`."""
+    if sys.platform != "win32":
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        signal.raise_signal(signal.SIGCONT)  # the launcher has stopped in either case
+
+
 @contextlib.contextmanager
 def handled_by(handler: Callable[[int], None], terminal: bool = True) -> Iterator[None]:
     # What nohup ignores stays ignored. A shell also ignores INT for every background job, but torchrun

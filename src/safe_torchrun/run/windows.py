@@ -1,6 +1,7 @@
 """The launcher in a Windows job object, which ends every process in it when the wrapper goes."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -33,6 +34,12 @@ class _Limits(ctypes.Structure):
     )
 
 
+def _console_encoding() -> dict[str, str]:
+    """Python prints any character on a console, but on our pipe would die of one outside its code page."""
+    encoding = os.device_encoding(1)
+    return {"PYTHONIOENCODING": f"{encoding}:backslashreplace"} if encoding else {}
+
+
 class JobChild:
     def __init__(self, spawn: Spawn, stdout: int, stderr: int) -> None:
         self._kernel = ctypes.WinDLL("kernel32")
@@ -42,7 +49,7 @@ class JobChild:
         # Suspended, so that it starts nothing before it is in the job.
         self._process = subprocess.Popen(
             spawn.argv,
-            env=spawn.environ,
+            env={**_console_encoding(), **spawn.environ},
             stdin=None if spawn.has_input else subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
