@@ -67,7 +67,8 @@ def _interpreter_of(script: str, environ: Mapping[str, str]) -> str:
     """The Python in a shebang, in the line after `#!/bin/sh`, or else the one beside the script."""
     try:
         with open(script, "rb") as file:
-            head = os.fsdecode(file.read(1024))
+            # Not os.fsdecode, which on Windows rejects the bytes of an .exe.
+            head = file.read(1024).decode(sys.getfilesystemencoding(), "surrogateescape")
     except OSError:
         head = ""
     if match := re.match(r"""(?:#!\s*|#!/bin/sh\n'''exec' ["']?)(/[^\n"']*?/python[\d.]*)["'\s]""", head):
