@@ -89,6 +89,26 @@ def test_strict_refuses_to_join_them(cluster):
     assert all("would train alone" in node.stderr for node in nodes)
 
 
+@pytest.mark.parametrize(
+    ("words", "change"),
+    [
+        ("--num_processes 1", "--num_processes 1 -> 2"),
+        ("--num_processes 16", "--num_processes 16 -> 8"),
+        ("--num_processes 8 --gpu_ids 2,3", "--num_processes 8 -> 4"),
+        ("--same_network --rdzv_backend c10d", "--same_network on -> off"),
+    ],
+)
+def test_the_plan_for_two_machines_of_four_gpus(cluster, words, change):
+    arguments = ["--safe-dry-run", "--multi_gpu"]
+    nodes = launch(cluster.lan(2, gpus=Gpus(4)), lambda rank: [*arguments, *flags(rank), *words.split(), JOB])
+    assert all(change in node.stdout for node in nodes)
+
+
+def test_machines_with_no_address_are_refused(cluster):
+    [node] = launch(cluster.lan(1), lambda _: ["--multi_gpu", "--num_machines", "2", JOB], status=78)
+    assert "--main_process_ip" in node.stderr
+
+
 def with_deepspeed(host):
     """As much of DeepSpeed as accelerate's launcher touches. Its command prints its arguments."""
     host.write("~/lib/deepspeed/__init__.py", "")
@@ -127,7 +147,7 @@ def test_deepspeed_gets_no_variable_of_ours_to_spread(cluster):
         spread = host.path("~/.deepspeed_env")
         results.append((job.status, job.stdout, sorted(spread.read_text().splitlines())))
         spread.unlink()
-    assert results[0][1].startswith("deepspeed --hostfile hosts")
+    assert re.match("deepspeed .*--hostfile hosts", results[0][1])
     assert results[1] == results[2] == results[0]
 
 

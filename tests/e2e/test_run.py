@@ -97,6 +97,16 @@ print("after")
     assert "[safe-torchrun] 1 node x 2 processes" in job.stderr
 
 
+def test_a_program_that_calls_torchrun_does_not_take_a_signal_for_a_failure(host):
+    call = "main(['--no-python', 'sh', '-c', 'echo started; sleep 3600'])"
+    job = start(host, f'exec python -c "from torch.distributed.run import main; {call}"')
+    job.wait_for("started")
+    job.signal(signal.SIGTERM)
+    assert job.wait() == 1
+    assert "SignalException" in job.stderr.splitlines()[-1]
+    assert not host.orphans()
+
+
 def test_an_environment_without_safe_torchrun_keeps_its_torch_and_its_sitecustomize(cluster):
     [host] = cluster.lan(1, torch="2.3")
     host.write("~/lib/sitecustomize.py", "import sys; sys.customized = True")
@@ -174,6 +184,17 @@ def test_swifts_variables_follow_the_repaired_flags(cluster):
     for rank, node in enumerate(list(map(start, hosts, lines))):
         assert node.wait() == 0
         assert f"TRAINED rank={rank} world=2 NODE_RANK={rank} NNODES=2" in node.stdout
+
+
+def test_nnodes_auto_gives_the_script_the_schedulers_nodes(host):
+    slurm = {
+        "SLURM_JOB_ID": "7",
+        "SLURM_STEP_ID": "0",
+        "SLURM_STEP_NODELIST": "gpu[08-09]",
+        "SLURM_NODEID": "1",
+    }
+    job = run(host, "echo $NNODES $NODE_RANK $MASTER_ADDR", NNODES="auto", **slurm)
+    assert job.stdout == "2 1 gpu08\n"
 
 
 def test_a_dropped_status_is_restored(host):

@@ -186,7 +186,9 @@ class _Session:
 
     def _is_ours(self, process: psutil.Process) -> bool:
         try:
-            return process.environ().get(SESSION_VARIABLE) == self.folder
+            # Older ones are not asked: reading the memory of one that is stuck in a driver would block.
+            is_new = process.create_time() >= psutil.Process().create_time()
+            return is_new and process.environ().get(SESSION_VARIABLE) == self.folder
         except (psutil.Error, OSError):
             return False
 

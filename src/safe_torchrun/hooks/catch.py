@@ -99,8 +99,8 @@ def _become(command: list[str] | None) -> None:
 
             from .in_process import wait_for
 
-            status = wait_for(subprocess.Popen(command))
-            os._exit(status - 2**32 * (status >= 2**31))
+            wait_for(wrapper := subprocess.Popen(command))
+            os._exit(wrapper.returncode - 2**32 * (wrapper.returncode >= 2**31))  # it takes a signed number
         os.execv(command[0], command)
     except OSError as error:
         del os.environ[PYTHON_VARIABLE]

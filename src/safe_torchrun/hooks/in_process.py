@@ -12,7 +12,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .catch import ON, wrapper_command
@@ -74,33 +74,33 @@ def _wrapping(
             wrapper = None
         if wrapper is None:
             return launch(args)
-        if wait_for(wrapper):
-            raise _failure(args.training_script, wrapper)
+        received = wait_for(wrapper)
+        if wrapper.returncode:
+            raise _interruption(received[0]) if received else _failure(args.training_script, wrapper)
         return None
 
     return wrapped
 
 
-def wait_for(wrapper: subprocess.Popen[bytes]) -> int:
-    if os.environ.get("SAFE_TORCHRUN_DRY_RUN", "").lower() in ON:
-        return wrapper.wait()  # it ends this program with a signal, which must not be passed back
-    with _forwarding_signals(wrapper):
-        return wrapper.wait()
+def wait_for(wrapper: subprocess.Popen[bytes]) -> list[int]:
+    """Returns the signals that came, and were passed on, in the meantime."""
+    received: list[int] = []
 
-
-@contextlib.contextmanager
-def _forwarding_signals(wrapper: subprocess.Popen[bytes]) -> Iterator[None]:
     def forward(number: int, _: object) -> None:
+        received.append(number)
         if not _from_the_keyboard(number):  # which has sent it to the wrapper as well
             wrapper.send_signal(number)
 
+    # A dry run ends this program with a signal, which must take effect.
+    names = () if os.environ.get("SAFE_TORCHRUN_DRY_RUN", "").lower() in ON else _FORWARDED
     with contextlib.ExitStack() as restore:
-        for number in (getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)):
+        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
             if (old := signal.getsignal(number)) not in (None, signal.SIG_IGN):
                 with contextlib.suppress(ValueError):  # only the main thread may
                     signal.signal(number, forward)
                     restore.callback(signal.signal, number, old)
-        yield
+        wrapper.wait()
+    return received
 
 
 def _from_the_keyboard(number: int) -> bool:
@@ -112,6 +112,13 @@ def _from_the_keyboard(number: int) -> bool:
     except OSError:
         return False
     return in_foreground and number in (signal.SIGINT, signal.SIGQUIT)
+
+
+def _interruption(number: int) -> Exception:
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+
+    error: Exception = SignalException(f"Process {os.getpid()} got signal: {number}", signal.Signals(number))
+    return error
 
 
 def _failure(script: object, wrapper: subprocess.Popen[bytes]) -> Exception:

@@ -3,6 +3,7 @@
 import os
 import sys
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -17,10 +18,10 @@ def through_accelerate(**kwargs):
 
     os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     accelerate.state.get_torch_accelerator_backend = lambda *_, **__: ("cuda", torch.cuda)
-    accelerate.state.is_cuda_available = lambda: True
     accelerate.PartialState.set_device = lambda self: setattr(self, "device", torch.device("cpu"))
     accelerate.PartialState._reset_state()
-    state = accelerate.PartialState(**kwargs)
+    with mock.patch("torch.cuda.is_available", lambda: True):  # which older releases ask
+        state = accelerate.PartialState(**kwargs)
     assert (state.distributed_type, state.backend) == ("MULTI_GPU", "gloo")
     assert accelerate.utils.gather(torch.tensor([RANK])).tolist() == list(range(WORLD))
 

@@ -6,6 +6,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_OLDEST_PYTHON = 0x03080000  # that torch 2.0 supports
 
 
 def _start_hooks() -> None:
@@ -24,5 +25,8 @@ def _run_the_one_that_this_hides() -> None:
         spec.loader.exec_module(sys.modules["sitecustomize"])
 
 
-_start_hooks()
-_run_the_one_that_this_hides()
+try:
+    if sys.hexversion >= _OLDEST_PYTHON:  # a script may also run a system tool on an older one
+        _start_hooks()
+finally:
+    _run_the_one_that_this_hides()
