@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import sys
+import os
 
 import psutil
 
@@ -19,7 +19,7 @@ def workers_of(launcher: int | None) -> list[psutil.Process]:
 
 def _behind_stubs(process: psutil.Process) -> psutil.Process:
     """Windows has no exec, so torchrun.exe and a virtual environment's python.exe stay on as parents."""
-    while sys.platform == "win32" and len(children := process.children()) == 1:
+    while os.name == "nt" and len(children := process.children()) == 1:
         arguments = process.cmdline()[1:]
         if children[0].cmdline()[-len(arguments) :] != arguments:
             break
