@@ -44,6 +44,7 @@ def test_nothing_is_left_by_the_time_that_we_exit(host, victim):
 def test_nothing_outlives_a_killed_wrapper(host, victims):
     launch = host.start(job(host, STUBBORN_JOB))
     pids = family(ready(lambda: launch.stdout))
+    launch.signal(signal.SIGSTOP)  # or it could be gone before its turn
     for victim in victims:
         os.kill(pids[victim], signal.SIGKILL)
     assert not host.orphans(grace=HANG_LIMIT)

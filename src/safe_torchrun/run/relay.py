@@ -75,14 +75,13 @@ class Relay:
         was lost that way.
         """
         os.close(self._end)
-        while not self._finished.is_set():
+        while True:
             before = self.last_output
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._finished.wait(), _STALL)
+                return await asyncio.wait_for(self._finished.wait(), _STALL)
             # On Windows the thread also stays in its read, for as long as anything holds the pipe.
-            if self.last_output == before and (in_a_hurry() or self._is_reading):
+            if self.last_output == before and (self._is_reading or in_a_hurry()):
                 return self._is_reading
-        return True
 
     def _run(self) -> None:
         try:
