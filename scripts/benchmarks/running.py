@@ -21,9 +21,10 @@ GB = 10**9
 
 
 def _ours(process: Process) -> list[psutil.Process]:
-    """The wrapper, and the keeper that it starts."""
+    """The wrapper, and the keeper's two processes."""
     wrapper = psutil.Process(process.pid)
-    return [wrapper, *wrapper.children()]
+    (keeper,) = wrapper.children()
+    return [wrapper, keeper, *keeper.children()]
 
 
 def _wake_ups(process: psutil.Process) -> int:
@@ -44,15 +45,13 @@ def idle(runs: int) -> Iterator[str]:
             ]
             nodes[0].wait_for("loss")
             time.sleep(2)
-            wrapper, keeper = ours = _ours(nodes[0])
+            ours = _ours(nodes[0])
             before = sum(map(_wake_ups, ours))
             time.sleep(IDLE_SECONDS)
-            yield (
-                f"{nnodes} node(s): {sum(map(_wake_ups, ours)) - before} wake-ups in {IDLE_SECONDS} s; "
-                f"resident {wrapper.memory_info().rss / 1e6:.1f} MB, "
-                f"and the keeper {keeper.memory_info().rss / 1e6:.1f} MB "
-                f"({keeper.memory_full_info().uss / 1e6:.1f} MB its own)"
-            )
+            woken = sum(map(_wake_ups, ours)) - before
+            resident = " + ".join(f"{each.memory_info().rss / 1e6:.1f}" for each in ours)
+            shared = sum(each.memory_full_info().pss for each in ours) / 1e6
+            yield f"{nnodes} node(s): {woken} wake-ups in {IDLE_SECONDS} s; RSS {resident} MB, PSS {shared:.1f} MB"
             for node in nodes:
                 node.signal(signal.SIGTERM)
 

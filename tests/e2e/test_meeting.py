@@ -97,7 +97,7 @@ def test_ranks_that_count_from_one(cluster):
 def broken(module, name):
     """safe-torchrun, with one of its functions made to raise."""
     start = f"import safe_torchrun.{module} as m; m.{name} = lambda *a, **k: 1 / 0"
-    return [sys.executable, "-c", f"{start}; from safe_torchrun.cli.safe_torchrun import main; main()"]
+    return [sys.executable, "-c", f"{start}; from safe_torchrun.cli import entry; entry.safe_torchrun()"]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """What the doctor prints: sections of aligned text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from safe_torchrun.meeting.messages import Survey
 from safe_torchrun.plan.evidence import OUTCOMES, Evidence
 from safe_torchrun.records.host import Host, dotted, is_link_local, is_loopback
 from safe_torchrun.records.node import Node
+from safe_torchrun.records.record import record
 from safe_torchrun.run import wording
 from safe_torchrun.run.console import printable
 from safe_torchrun.run.report import Record
@@ -18,7 +19,7 @@ _SLOW = 0.5  # of the fastest link measured
 _COLOURS = {"head": "1", "good": "32", "warn": "33", "bad": "31"}
 
 
-@dataclass(frozen=True)
+@record
 class Painter:
     in_colour: bool
 
@@ -91,7 +92,7 @@ def _overview(host: Host, profiles: Sequence[str]) -> list[list[Cell]]:
     ]
 
 
-@dataclass(frozen=True)
+@record
 class Reach:
     """How one address of one node fared."""
 

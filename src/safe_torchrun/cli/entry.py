@@ -1,25 +1,39 @@
 """What all three commands do first and last."""
 
 import contextlib
+import gc
+import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from types import ModuleType
 from typing import NoReturn
 
 from safe_torchrun.records.errors import EXIT_USAGE, UsageError
 from safe_torchrun.run.console import Console
 
 
-def run_command(command: Callable[[list[str]], int]) -> NoReturn:
-    """`command` returns the exit status, or minus the signal to die of."""
+def safe_torchrun() -> NoReturn:
+    run_command("safe_torchrun", "torchrun")
+
+
+def safe_accelerate() -> NoReturn:
+    run_command("safe_accelerate", "accelerate")
+
+
+def safe_launch() -> NoReturn:
+    run_command("safe_launch", "safe_launch")
+
+
+def run_command(module: str, function: str, *arguments: object) -> NoReturn:
+    """The function gets our arguments, and returns the exit status or minus the signal to die of."""
     for descriptor in range(3):  # or one of our sockets would take the place of a closed stream
         try:
             os.fstat(descriptor)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     try:
-        status = command(sys.argv[1:])
+        status = getattr(_import(module), function)(sys.argv[1:], *arguments)
         if sys.stdout:
             sys.stdout.flush()
     except UsageError as error:
@@ -30,6 +44,18 @@ def run_command(command: Callable[[list[str]], int]) -> NoReturn:
     except BrokenPipeError:
         status = -getattr(signal, "SIGPIPE", 13)
     _leave(status)
+
+
+def _import(module: str) -> ModuleType:
+    """Importing is most of what we add to a launch."""
+    modules: dict[str, ModuleType | None] = vars(sys)["modules"]
+    modules.setdefault("ssl", None)  # asyncio then does without, and we speak no TLS
+    gc.disable()
+    try:
+        return importlib.import_module(f"safe_torchrun.cli.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _leave(status: int) -> NoReturn:

@@ -5,9 +5,8 @@ import functools
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
 
-from safe_torchrun.cli.entry import run_command, show
+from safe_torchrun.cli.entry import show
 from safe_torchrun.cli.wrap import untouched, wrap
 from safe_torchrun.host.gather import gather_host
 from safe_torchrun.host.libraries import find_in
@@ -59,7 +58,3 @@ def launch(argv: Sequence[str], program: Program, caught: bool = False) -> int:
         return asyncio.run(gather_host(Job(), program.import_path, os.environ)).gpus.visible or 0
 
     return wrap(program, words, lambda keep: Accelerate(program, words, count_gpus, os.environ, keep))
-
-
-def main() -> NoReturn:
-    run_command(accelerate)

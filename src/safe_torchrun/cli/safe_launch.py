@@ -1,9 +1,7 @@
 """The safe-launch command. Each subcommand is imported only when it is asked for."""
 
-from typing import NoReturn
-
 from safe_torchrun import __version__
-from safe_torchrun.cli.entry import run_command, show
+from safe_torchrun.cli.entry import show
 from safe_torchrun.profiles.options import options_help
 from safe_torchrun.profiles.spelling import suggest
 from safe_torchrun.records.errors import UsageError
@@ -64,7 +62,3 @@ def _profiles(argv: list[str]) -> int:
     if len(argv) > 1:
         raise UsageError("profiles takes one name at most")
     return show_profiles(argv[0] if argv else None)
-
-
-def main() -> NoReturn:
-    run_command(safe_launch)

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from typing import NoReturn
 
-from safe_torchrun.cli.entry import run_command, show
+from safe_torchrun.cli.entry import show
 from safe_torchrun.cli.wrap import untouched, wrap
 from safe_torchrun.host.libraries import read_torch_build
 from safe_torchrun.launchers.program import Program, find_program
@@ -43,7 +42,3 @@ def torchrun(argv: Sequence[str], program: Program | None = None) -> int:
     if not words.script:
         raise UsageError(f"no script to run\nusage: {USAGE}")
     return wrap(program, words, lambda keep: Torchrun(program, words, torch, os.environ, keep))
-
-
-def main() -> NoReturn:
-    run_command(torchrun)

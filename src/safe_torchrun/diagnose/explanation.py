@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from safe_torchrun.diagnose.catalogue import lookup
 from safe_torchrun.diagnose.ledger import Ledger
@@ -11,9 +10,10 @@ from safe_torchrun.diagnose.saved_log import read_log
 from safe_torchrun.diagnose.signature import Signature, Weight
 from safe_torchrun.records.errors import UsageError
 from safe_torchrun.records.finding import Finding
+from safe_torchrun.records.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Explanation:
     signature: Signature
     evidence: str | None  # None if the logs show no error

@@ -1,10 +1,10 @@
 """One row of the catalogue."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
 from safe_torchrun.records.fallbacks import FALLBACKS
+from safe_torchrun.records.record import record
 
 Area = Literal[
     "network", "port", "ranks", "gpus", "rdma", "shm", "gpu-link", "versions", "platform", "job", "unknown"
@@ -31,7 +31,7 @@ class Weight(IntEnum):
     CERTAIN = 13  # fatal whatever else happened; scripts often raise something else on the way out
 
 
-@dataclass(frozen=True)
+@record
 class Signature:
     """A kind of fault, and every way in which it is spelt.
 

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from safe_torchrun.records.record import record
+
 HEADER = "Traceback (most recent call last)"
 
 # What launchers, schedulers and loggers put before a line. Each takes one space, so indentation survives.
@@ -37,7 +39,7 @@ _PATIENCE = 100
 _MAX_RANKS = 64
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     """What a line is to a traceback."""
 

@@ -17,7 +17,7 @@ ON = ("1", "true", "y", "yes", "on")
 _START = (
     "import os, sys; theirs = [*filter(None, sys.path)]; "
     f"sys.path[:] = os.environ['{PATH_VARIABLE}'].split(os.pathsep); "
-    "from safe_torchrun.cli.caught import main; main(theirs)"
+    "from safe_torchrun.cli.entry import run_command; run_command('caught', 'caught', theirs)"
 )
 
 # By script or module: the launcher, and the words that must follow for it to be a launch.

@@ -12,10 +12,12 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import psutil
+
+from safe_torchrun.records.record import record
 
 SESSION_VARIABLE = "SAFE_TORCHRUN_SESSION"
 # srun can take a launch to another machine that shares the folder, and a FIFO does not reach so far.
@@ -23,7 +25,7 @@ LIFELINE = f"lifeline-{socket.gethostname()}"
 DRY_RUN = f"dry-run-{socket.gethostname()}"  # holds the process id of `safe-launch run`
 
 
-@dataclass(frozen=True)
+@record
 class Note:
     pid: int = field(default_factory=os.getpid)
     started: float = field(default_factory=time.time)

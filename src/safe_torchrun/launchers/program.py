@@ -7,11 +7,11 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from safe_torchrun.records.job import Job
+from safe_torchrun.records.record import record
 
 # An interpreter that cannot print its path in this time is on a filesystem that has gone away.
 INTERPRETER_TIMEOUT = 20.0
@@ -20,14 +20,14 @@ INTERPRETER_TIMEOUT = 20.0
 _PRINT_PATH = "import sys; sys.path[:] = filter(None, sys.path); import json; print(json.dumps(sys.path))"
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     argv: tuple[str, ...]
     import_path: tuple[str, ...]
     shares_our_python: bool = True
 
 
-@dataclass(frozen=True)
+@record
 class Command:
     argv: tuple[str, ...]
     variables: Mapping[str, str | None]  # to set or, where None, to unset

@@ -5,11 +5,11 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 from safe_torchrun.launchers.hostlist import first_and_count
 from safe_torchrun.records.errors import UsageError
+from safe_torchrun.records.record import record
 
 _TORCHRUN_PORT = 29500
 _KUBEFLOW_PORT = 23456  # also Volcano's and PAI-DLC's
@@ -27,7 +27,7 @@ _SLURM_OWN_STEPS = 0xFFFFFFF0
 _BY_HAND = "give --nnodes, --node-rank and --master-addr yourself"
 
 
-@dataclass(frozen=True)
+@record
 class Allocation:
     scheduler: str
     nnodes: int

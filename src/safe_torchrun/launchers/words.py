@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from safe_torchrun.profiles.options import take_option
 from safe_torchrun.records.errors import UsageError
+from safe_torchrun.records.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Syntax:
     # The hyphenated name behind a long flag; None for one that we do not know.
     name_of: Callable[[str], str | None]
@@ -19,14 +19,14 @@ class Syntax:
     open_ended: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Option:
     name: str | None
     value: str  # empty for a switch
     words: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Words:
     options: tuple[Option, ...]
     ours: Mapping[str, str]

@@ -3,15 +3,16 @@
 import hashlib
 import hmac
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from safe_torchrun import __version__
 from safe_torchrun.meeting.link import SocketLink
 from safe_torchrun.meeting.messages import PROTOCOL, Challenge, Declined, Knock, Proof, Welcome
 from safe_torchrun.records.node import Path
+from safe_torchrun.records.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Identity:
     job: str  # a digest of the rendezvous id and the scheduler's job id
     token: str = field(default="", repr=False)
@@ -30,7 +31,7 @@ class Identity:
         return claimed.isascii() and hmac.compare_digest(claimed, self.sign(role, knock, challenge))
 
 
-@dataclass(frozen=True)
+@record
 class Admitted:
     path: Path
     is_self: bool

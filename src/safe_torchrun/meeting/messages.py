@@ -4,11 +4,11 @@ A field may be added, with a default, within one protocol version: readers skip 
 Any other change needs a new PROTOCOL. Knock and Declined must stay readable by every version.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 from safe_torchrun.records.node import Node, Probe, Target
 from safe_torchrun.records.plan import Backend, Decision, Ending, Verdict
+from safe_torchrun.records.record import record
 
 PROTOCOL = 1
 
@@ -20,7 +20,7 @@ class Message:
 # The handshake, in order.
 
 
-@dataclass(frozen=True)
+@record
 class Knock(Message):
     protocol: int
     release: str
@@ -28,17 +28,17 @@ class Knock(Message):
     nonce: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class Challenge(Message):
     nonce: str
 
 
-@dataclass(frozen=True)
+@record
 class Proof(Message):
     hmac: str
 
 
-@dataclass(frozen=True)
+@record
 class Welcome(Message):
     hmac: str
     seen_as: str
@@ -46,7 +46,7 @@ class Welcome(Message):
     is_self: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Declined(Message):
     why: Literal["protocol", "job", "token"]
     protocol: int
@@ -56,12 +56,12 @@ class Declined(Message):
 # From a node to the coordinator.
 
 
-@dataclass(frozen=True)
+@record
 class Join(Message):
     node: Node
 
 
-@dataclass(frozen=True)
+@record
 class Ask(Message):
     """Who is missing?"""
 
@@ -69,26 +69,26 @@ class Ask(Message):
     final: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Probed(Message):
     probes: tuple[Probe, ...]
     complete: bool
 
 
-@dataclass(frozen=True)
+@record
 class Ready(Message):
     attempt: int
     refusal: str | None = None
     advice: tuple[tuple[str, str | None], ...] = ()  # variables for `doctor` to show; never applied
 
 
-@dataclass(frozen=True)
+@record
 class Report(Message):
     attempt: int
     ending: Ending
 
 
-@dataclass(frozen=True)
+@record
 class Bug(Message):
     text: str
 
@@ -96,7 +96,7 @@ class Bug(Message):
 # Both ways.
 
 
-@dataclass(frozen=True)
+@record
 class PastStartup(Message):
     attempt: int
 
@@ -104,33 +104,33 @@ class PastStartup(Message):
 # From the coordinator to a node.
 
 
-@dataclass(frozen=True)
+@record
 class Notice(Message):
     text: str
     routine: bool = False  # `quiet` hides it
 
 
-@dataclass(frozen=True)
+@record
 class NoPlace(Message):
     reason: str
     final: bool  # False: this is another job's meeting, so keep looking
 
 
-@dataclass(frozen=True)
+@record
 class Dissolve(Message):
     """There will be no meeting: launch alone."""
 
     reason: str
 
 
-@dataclass(frozen=True)
+@record
 class Dial(Message):
     targets: tuple[Target, ...]
     nnodes: int
     measure: int | None = None  # the rank to measure the links to
 
 
-@dataclass(frozen=True)
+@record
 class Prepare(Message):
     attempt: int
     decision: Decision
@@ -139,35 +139,35 @@ class Prepare(Message):
     after: Verdict | None = None  # the failure that this relaunch answers
 
 
-@dataclass(frozen=True)
+@record
 class Go(Message):
     attempt: int
 
 
-@dataclass(frozen=True)
+@record
 class Enquire(Message):
     """Report now, although the launcher still runs."""
 
     attempt: int
 
 
-@dataclass(frozen=True)
+@record
 class Stop(Message):
     attempt: int
 
 
-@dataclass(frozen=True)
+@record
 class Surveyed:
     node: Node
     probes: tuple[Probe, ...]
     advice: tuple[tuple[str, str | None], ...]
 
 
-@dataclass(frozen=True)
+@record
 class Survey(Message):
     nodes: tuple[Surveyed, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Over(Message):
     verdict: Verdict

@@ -1,7 +1,6 @@
 """The trial: a short collective that walks the fallbacks in the job's place."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from safe_torchrun.diagnose.catalogue import lookup
 from safe_torchrun.diagnose.signature import Weight
@@ -13,9 +12,10 @@ from safe_torchrun.plan.decide import Situation, decide
 from safe_torchrun.plan.ladder import Fallbacks
 from safe_torchrun.records.fallbacks import FALLBACKS
 from safe_torchrun.records.plan import Verdict
+from safe_torchrun.records.record import record
 
 
-@dataclass(frozen=True)
+@record
 class _Failure:
     text: str
     remedies: tuple[str, ...] = ()  # that its symptom calls for

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from safe_torchrun.plan import addresses, networks
 from safe_torchrun.plan.blame import explain_no_path
@@ -11,9 +10,10 @@ from safe_torchrun.plan.processes import process_counts
 from safe_torchrun.plan.transport import Transport, agree_on_transport, version_conflict
 from safe_torchrun.records.node import Node
 from safe_torchrun.records.plan import Adopted, Backend, Decision, Move
+from safe_torchrun.records.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Situation:
     """All that the meeting has learnt."""
 
@@ -30,7 +30,7 @@ class Situation:
         return "nccl" if all(node.may_use_nccl for node in self.nodes) else "gloo"
 
 
-@dataclass(frozen=True)
+@record
 class Ruling:
     decisions: tuple[Decision, ...]  # by rank; with a refusal, the best that `force` can do
     refusal: str | None = None

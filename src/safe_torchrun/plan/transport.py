@@ -1,17 +1,17 @@
 """Bringing all nodes onto one transport. NCCL decides on each node alone, and does not negotiate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from safe_torchrun.records.host import dotted
 from safe_torchrun.records.node import Node, label
 from safe_torchrun.records.plan import Adopted
+from safe_torchrun.records.record import record
 
 _LINK_LAYERS: tuple[Literal["InfiniBand", "Ethernet"], ...] = ("InfiniBand", "Ethernet")  # the better first
 
 
-@dataclass(frozen=True)
+@record
 class Transport:
     sockets: Adopted | None = None
     link_layer: Literal["InfiniBand", "Ethernet"] | None = None

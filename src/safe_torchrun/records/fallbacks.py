@@ -1,10 +1,12 @@
 """Everything that a relaunch can change, cheapest first. The costs are estimates, not measurements."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from safe_torchrun.records.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Fallback:
     name: str
     effect: str

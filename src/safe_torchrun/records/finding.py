@@ -1,9 +1,9 @@
 """A line of output that means something."""
 
-from dataclasses import dataclass
+from safe_torchrun.records.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Finding:
     signature: str  # a name in the catalogue
     line: str  # the evidence: one line, without colour codes, at most 500 characters

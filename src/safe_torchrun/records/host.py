@@ -3,8 +3,10 @@
 import ipaddress
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from safe_torchrun.records.record import record
 
 Version = tuple[int, ...]
 NicKind = Literal["physical", "virtual", "bridge", "loopback"]
@@ -37,13 +39,13 @@ def subnet(ip: str, prefix: int) -> str:
     return str(ipaddress.ip_network((ip, prefix), strict=False))
 
 
-@dataclass(frozen=True)
+@record
 class Address:
     ip: str
     prefix: int
 
 
-@dataclass(frozen=True)
+@record
 class Nic:
     name: str
     addresses: tuple[Address, ...]  # in the kernel's order: IPv4, then IPv6
@@ -58,7 +60,7 @@ class Nic:
         return next((a.ip for a in self.addresses if family in (None, family_of(a.ip))), None)
 
 
-@dataclass(frozen=True)
+@record
 class Gpus:
     vendor: Literal["nvidia", "amd", "ascend"] = "nvidia"
     installed: tuple[str, ...] = ()  # model names
@@ -70,14 +72,14 @@ class Gpus:
     problem: str = ""  # why they could not be counted
 
 
-@dataclass(frozen=True)
+@record
 class Gid:
     index: int
     ip: str  # IPv4 where the GID maps one
     roce_v2: bool | None  # None if the kernel will not say
 
 
-@dataclass(frozen=True)
+@record
 class RdmaPort:
     device: str
     number: int = 1
@@ -92,14 +94,14 @@ class RdmaPort:
         return f"{self.device}:{self.number}"
 
 
-@dataclass(frozen=True)
+@record
 class TorchBuild:
     version: Version = ()
     cuda: Version = ()
     has_nccl: bool = True  # assumed where the build cannot be read
 
 
-@dataclass(frozen=True)
+@record
 class Setting:
     value: str
     source: str = "the environment"  # or the path of a configuration file
@@ -110,7 +112,7 @@ class Setting:
         return self.source == "the environment"
 
 
-@dataclass(frozen=True)
+@record
 class Host:
     hostname: str
     nics: tuple[Nic, ...] = ()

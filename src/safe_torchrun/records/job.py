@@ -1,7 +1,8 @@
 """What the user asked for, in torchrun's terms whichever launcher was named."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from safe_torchrun.records.record import record
 
 Rendezvous = Literal[
     "static",
@@ -13,7 +14,7 @@ Rendezvous = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@record
 class Change:
     """One difference from the command as given."""
 
@@ -28,7 +29,7 @@ class Change:
         return not self.name.islower()
 
 
-@dataclass(frozen=True)
+@record
 class Job:
     script: str = ""  # without its folder, which may differ between nodes
     rendezvous: Rendezvous = "static"

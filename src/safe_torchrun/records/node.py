@@ -1,11 +1,11 @@
 """What a node tells the meeting about itself, and what the probe then finds. All of it crosses the wire."""
 
 import ipaddress
-from dataclasses import dataclass
 from typing import Literal
 
 from safe_torchrun.records.host import NicKind, Version, subnet
 from safe_torchrun.records.options import TrialMode
+from safe_torchrun.records.record import record
 
 MAX_NODES = 4096
 MAX_ENDPOINTS = 64
@@ -13,7 +13,7 @@ MAX_ENDPOINTS = 64
 Purpose = Literal["launch", "dry-run", "doctor"]
 
 
-@dataclass(frozen=True)
+@record
 class Endpoint:
     """An address of a node, and the port where its probe listens."""
 
@@ -40,7 +40,7 @@ class Endpoint:
         return subnet(self.ip, self.prefix)
 
 
-@dataclass(frozen=True)
+@record
 class Picks:
     """The addresses that a library would use if left alone."""
 
@@ -48,7 +48,7 @@ class Picks:
     by_user: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Path:
     """The two ends of a node's connection to the meeting, as each end sees them."""
 
@@ -58,7 +58,7 @@ class Path:
     arrived_at: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class Rdma:
     links: tuple[str, ...] = ()  # the link layers that NCCL would use; none means sockets
     unfiltered: tuple[str, ...] = ()  # the same without NCCL_IB_HCA
@@ -69,7 +69,7 @@ class Rdma:
     has_gid: bool = True  # every RoCE port in use has a routable GID at one index
 
 
-@dataclass(frozen=True)
+@record
 class Policy:
     """The options that bear on decisions for all nodes."""
 
@@ -81,7 +81,7 @@ class Policy:
     barred: tuple[str, ...] = ()  # fallbacks that `keep` or the profile forbids, or that are on already
 
 
-@dataclass(frozen=True)
+@record
 class Node:
     hostname: str
     script: str = ""
@@ -133,7 +133,7 @@ def label(rank: int, hostname: str) -> str:
     return f"node {rank} ({hostname})"
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """A node to dial."""
 
@@ -159,7 +159,7 @@ Outcome = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@record
 class Probe:
     """One node's attempt to reach one address, or name, of another."""
 

@@ -1,8 +1,10 @@
 """Our own options, and the site profile behind them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from safe_torchrun.records.record import record
 
 TrialMode = Literal["auto", "always", "never"]
 
@@ -19,7 +21,7 @@ KEEPABLE = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Options:
     dry_run: bool = False
     strict: bool = False
@@ -36,7 +38,7 @@ class Options:
     quiet: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Profile:
     """The profiles in force, merged."""
 

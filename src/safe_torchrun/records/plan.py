@@ -1,12 +1,12 @@
 """What the meeting decides, what each node makes of it, and how it all ended."""
 
 import ipaddress
-from dataclasses import dataclass
 from typing import Literal
 
 from safe_torchrun.records.fallbacks import FALLBACKS
 from safe_torchrun.records.finding import Finding
 from safe_torchrun.records.job import Change
+from safe_torchrun.records.record import record
 
 Backend = Literal["nccl", "gloo"]
 
@@ -18,7 +18,7 @@ def _check_address(ip: str) -> None:
         raise ValueError("an address with a scope, which is free text")
 
 
-@dataclass(frozen=True)
+@record
 class Adopted:
     """A fallback in force."""
 
@@ -31,7 +31,7 @@ class Adopted:
             raise ValueError(f"unknown fallback {self.name!r}")
 
 
-@dataclass(frozen=True)
+@record
 class Move:
     """An address to use in place of the one that was given."""
 
@@ -42,7 +42,7 @@ class Move:
         _check_address(self.ip)
 
 
-@dataclass(frozen=True)
+@record
 class Decision:
     """One node's share of the decision: numbers, addresses and names from our tables, never variables."""
 
@@ -71,7 +71,7 @@ class Decision:
             _check_address(ip)
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     """What this node will run."""
 
@@ -93,7 +93,7 @@ class Plan:
         return {change.name: change.new or "" for change in self.changes if not change.is_variable}
 
 
-@dataclass(frozen=True)
+@record
 class Ending:
     """How one node's launcher ended, or where it stands."""
 
@@ -112,7 +112,7 @@ class Ending:
         return bool(self.status) and not self.stopped
 
 
-@dataclass(frozen=True)
+@record
 class Verdict:
     outcome: Literal["succeeded", "failed", "interrupted", "refused", "planned", "abandoned"]
     node: str = ""  # where the root cause lies

@@ -5,13 +5,13 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 from safe_torchrun.diagnose.watcher import Watcher
 from safe_torchrun.records.finding import Finding
 from safe_torchrun.records.options import Options
 from safe_torchrun.records.plan import Ending
+from safe_torchrun.records.record import record
 from safe_torchrun.run import child, signals
 from safe_torchrun.run.console import Console
 from safe_torchrun.run.relay import Relay, share_a_destination
@@ -25,7 +25,7 @@ _DEAF_TO_INTERRUPT = 2.0
 _LAST_WORDS = 1.0
 
 
-@dataclass(frozen=True)
+@record
 class Watch:
     """What to know of the job in order to watch it."""
 
@@ -100,7 +100,7 @@ class Attempt:
         for timer in self._timers:
             timer.cancel()
         if self._insisted and status:  # a shell goes on with its script unless Ctrl-C was the cause
-            status = -signal.SIGINT
+            status = -self._interrupted_by
         return self.report(1 if self._gave_up else status, leftovers=not clean)
 
     def report(self, status: int | None = None, leftovers: bool = False) -> Ending:
@@ -148,14 +148,15 @@ class Attempt:
             relay.resize()
         by_terminal = number in signals.OF_THE_KEYBOARD and signals.in_foreground()
         self._child.signal(number, to_group=by_terminal or number in signals.OF_THE_TERMINAL)
-        if number == signal.SIGINT and self._watch.has_peers and not workers_of(self._child.pid):
+        if number in signals.STOPPING and self._watch.has_peers and not workers_of(self._child.pid):
             self._after(_DEAF_TO_INTERRUPT, self._insist)
 
     def _insist(self) -> None:
         """After its first workers, as in the exit barrier, torchrun is deaf to TERM as well."""
         if not self._insisted:
             self._insisted = True
-            self._child.signal(signal.SIGTERM)
+            if self._interrupted_by != signal.SIGTERM:
+                self._child.signal(signal.SIGTERM)
             self._after(_STOP_GRACE, self._child.kill_all)
 
     async def _notice_silence(self) -> None:

@@ -10,15 +10,17 @@ import socket
 import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
+
+from safe_torchrun.records.record import record
 
 Limits = Mapping[int, tuple[int, int]]
 
 _SIGKILL = 9  # Windows has no name for it
 
 
-@dataclass(frozen=True)
+@record
 class Spawn:
     argv: Sequence[str]
     environ: Mapping[str, str] = field(repr=False)

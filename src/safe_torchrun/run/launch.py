@@ -5,7 +5,6 @@ import contextlib
 import os
 import signal
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 from safe_torchrun.hooks.session import watch_lifeline
@@ -20,6 +19,7 @@ from safe_torchrun.records.host import Host
 from safe_torchrun.records.node import Node, Policy, Purpose
 from safe_torchrun.records.options import Options, Profile
 from safe_torchrun.records.plan import Verdict
+from safe_torchrun.records.record import record
 from safe_torchrun.run import child, signals
 from safe_torchrun.run.arrival import Arrival
 from safe_torchrun.run.console import Console
@@ -30,7 +30,7 @@ from safe_torchrun.run.site import Site
 _ABANDON_TIMEOUT = 5.0  # for the coordinator to free the master port and tell the others
 
 
-@dataclass(frozen=True)
+@record
 class Result:
     record: Record
     verdict: Verdict
@@ -146,7 +146,7 @@ class Launch:
         if attempt and (in_job or number not in signals.FOR_THE_JOB):
             attempt.forward(number)
         if sys.platform != "win32" and number == signal.SIGTSTP:
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signals.suspend()
         elif (number in signals.STOPPING and not in_job) or (number in signals.FOR_THE_JOB and not attempt):
             self._signal = number
         if self._signal is not None and not attempt and self._task:
