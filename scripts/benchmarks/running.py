@@ -16,7 +16,6 @@ from tests.scenarios.jobs import shell, static_flags
 
 from . import spread, stand_in_for_torchrun
 
-IDLE_SECONDS = 60
 GB = 10**9
 
 
@@ -47,11 +46,11 @@ def idle(runs: int) -> Iterator[str]:
             time.sleep(2)
             ours = _ours(nodes[0])
             before = sum(map(_wake_ups, ours))
-            time.sleep(IDLE_SECONDS)
+            time.sleep(60)
             woken = sum(map(_wake_ups, ours)) - before
             resident = " + ".join(f"{each.memory_info().rss / 1e6:.1f}" for each in ours)
             shared = sum(each.memory_full_info().pss for each in ours) / 1e6
-            yield f"{nnodes} node(s): {woken} wake-ups in {IDLE_SECONDS} s; RSS {resident} MB, PSS {shared:.1f} MB"
+            yield f"{nnodes} nodes: {woken} wake-ups a minute; RSS {resident} MB, PSS {shared:.1f} MB"
             for node in nodes:
                 node.signal(signal.SIGTERM)
 

@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 from .jobs import job, shell_job, until
 from .terminal import CTRL_C
 
@@ -26,7 +28,8 @@ def test_in_torchruns_rendezvous(real, terminal):
     assert not real.orphans()
 
 
-def test_a_launcher_with_no_workers_is_ended_even_if_deaf_to_term(host, terminal):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_launcher_with_no_workers_is_ended_even_if_deaf_to_term(host, terminal, number):
     source = """
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
         say("waiting")
@@ -34,8 +37,8 @@ def test_a_launcher_with_no_workers_is_ended_even_if_deaf_to_term(host, terminal
     """
     launch = terminal.start(host, job(host, source, *PAST_OUR_MEETING))
     terminal.wait_for("waiting")
-    terminal.type(CTRL_C)
-    assert launch.wait() == -signal.SIGINT
+    launch.signal(number)
+    assert launch.wait() == -number
 
 
 def test_in_the_job(real, terminal):
