@@ -104,8 +104,8 @@ def broken(module, name):
     ("rank", "module", "name"),
     [
         (1, "run.launch", "gather_host"),
-        (1, "run.site", "Prober"),
-        (0, "run.site", "derive"),
+        (1, "run.local_node", "Prober"),
+        (0, "run.local_node", "derive"),
         (0, "meeting.coordinator", "decide"),
     ],
 )
@@ -122,7 +122,7 @@ def test_an_error_of_ours_runs_the_command_as_given_on_every_node(cluster, rank,
 
 
 def test_under_strict_an_error_of_ours_launches_nothing(cluster):
-    command = [*broken("run.site", "derive"), "--safe-strict", *NO_TORCH]
+    command = [*broken("run.local_node", "derive"), "--safe-strict", *NO_TORCH]
     done = cluster.host("a").run(command, env={"SAFE_TORCHRUN_RAISE": "0"})
     assert (done.status, done.stdout) == (78, "")
 

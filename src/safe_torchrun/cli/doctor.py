@@ -47,7 +47,7 @@ def doctor(argv: Sequence[str]) -> int:
         paint = Painter(
             sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         )
-        sections = node_report(result.record, launcher.spell, paint)
+        sections = node_report(result.journal, launcher.spell, paint)
         if result.survey and len(result.survey.nodes) > 1:
             sections += cluster_report(result.survey, paint)
         sections.append([paint(line, "good" if would_launch else "bad") for line in conclusion])
@@ -73,8 +73,8 @@ def _document(result: Result, would_launch: bool) -> dict[str, object]:
         "release": __version__,
         "would_launch": would_launch,
         "verdict": plain(result.verdict),
-        "facts": plain(result.record.host),
-        "plan": plain(result.record.plan),
+        "facts": plain(result.journal.host),
+        "plan": plain(result.journal.plan),
         "nodes": [
             {**plain(row.node), "rank": rank, "exports": dict(row.advice)} for rank, row in enumerate(rows)
         ],

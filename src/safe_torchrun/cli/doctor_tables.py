@@ -10,7 +10,7 @@ from safe_torchrun.records.node import Node
 from safe_torchrun.records.record import record
 from safe_torchrun.run import wording
 from safe_torchrun.run.console import printable
-from safe_torchrun.run.report import Record
+from safe_torchrun.run.report import Journal
 
 Section = list[str]
 Cell = str | tuple[str, str]  # with its colour
@@ -46,8 +46,8 @@ def _rate(mbps: float | None) -> str:
     return f"{mbps / 1000:.1f} Gb/s" if mbps >= 1000 else f"{mbps:.0f} Mb/s"
 
 
-def node_report(record: Record, spell: wording.Spell, paint: Painter) -> list[Section]:
-    host, plan = record.host, record.plan
+def node_report(journal: Journal, spell: wording.Spell, paint: Painter) -> list[Section]:
+    host, plan = journal.host, journal.plan
     if host is None:
         return []
     nics: list[list[Cell]] = [
@@ -66,7 +66,7 @@ def node_report(record: Record, spell: wording.Spell, paint: Painter) -> list[Se
         for port in host.rdma_ports
     ]
     sections = [
-        paint.table(["this node", host.hostname], _overview(host, record.profile.names)),
+        paint.table(["this node", host.hostname], _overview(host, journal.profile.names)),
         paint.table(["interface", "addresses", "kind", "link", "speed", "MTU"], nics),
         *([paint.table(["RDMA port", "link layer", "state", "rate"], ports)] if ports else []),
     ]

@@ -15,6 +15,7 @@ from safe_torchrun.launchers.words import Words
 from safe_torchrun.profiles.layering import configure
 from safe_torchrun.profiles.options import is_on
 from safe_torchrun.records.errors import EXIT_REFUSED, EXIT_USAGE, UsageError, describe_bug
+from safe_torchrun.records.job import Job
 from safe_torchrun.records.options import Options
 from safe_torchrun.run import child, wording
 from safe_torchrun.run.commands import command_for
@@ -44,8 +45,7 @@ def _wrap(as_given: Sequence[str], words: Words, read: Reader, console: Console)
         options, profile = configure(words.ours, os.environ)
         console.quiet = options.quiet
         launcher = read(options.keep)
-        if not options.force:
-            schedulers.check_one_task_per_node(os.environ)
+        _check_slurm_tasks(launcher.job, options, console)
         launch = Launch(launcher, options, profile, "dry-run" if options.dry_run else "launch", console)
         result = asyncio.run(launch.run())
     except UsageError:
@@ -58,7 +58,7 @@ def _wrap(as_given: Sequence[str], words: Words, read: Reader, console: Console)
         if result.verdict.outcome != "abandoned":
             return result.status, _last_words(result)
         bug, limits = f"on {result.verdict.node}: {result.verdict.detail}", result.limits
-        if any(not attempt.trial for attempt in result.record.attempts):
+        if any(not attempt.trial for attempt in result.journal.attempts):
             return result.status, [f"warning: safe-torchrun met an error of its own, {bug}"]
 
     if options.strict or _is_dry_run(words) or is_on(os.environ, "SAFE_TORCHRUN_RAISE"):
@@ -68,6 +68,17 @@ def _wrap(as_given: Sequence[str], words: Words, read: Reader, console: Console)
         ]
     console.say(f"warning: an error of our own ({bug}). Running the command as given.")
     return untouched(as_given, limits), []
+
+
+def _check_slurm_tasks(job: Job, options: Options, console: Console) -> None:
+    """Several tasks on a node are right where each is a node of the job, or a job of its own."""
+    try:
+        if os.environ.get("SLURM_STEP_NUM_TASKS") != str(job.nnodes):
+            schedulers.check_one_task_per_node(os.environ)
+    except UsageError as error:
+        if job.has_peers and not options.force:
+            raise
+        console.say(f"warning: {error}")
 
 
 def _is_dry_run(words: Words) -> bool:
@@ -87,7 +98,7 @@ def untouched(argv: Sequence[str], limits: child.Limits | None = None) -> int:
 
 def _last_words(result: Result) -> list[str]:
     """Fallbacks are said again, since the first telling has scrolled away. The verdict comes last."""
-    jobs = [attempt for attempt in result.record.attempts if not attempt.trial]
+    jobs = [attempt for attempt in result.journal.attempts if not attempt.trial]
     lines = []
     if jobs:
         for adopted in jobs[-1].plan.fallbacks:
@@ -99,7 +110,7 @@ def _last_words(result: Result) -> list[str]:
 
 def _dry_run(launcher: Launcher, result: Result) -> str:
     """A shell script that does by hand what the launch would do."""
-    plan, host = result.record.plan, result.record.host
+    plan, host = result.journal.plan, result.journal.host
     assert plan and host
     command = command_for(launcher, plan, host)
     remarks = [wording.summary(plan), *wording.plan_lines(plan, launcher.spell)]

@@ -126,7 +126,10 @@ class Search:
         if self._store_since and now - self._store_since < _HELD_BY_A_STORE:
             return
         if self._store_since and not must_listen:
-            raise NoMeeting(f"torch's store is already up at {self.where}")
+            raise NoMeeting(
+                f"torch's store is already up at {self.where}; node 0 runs plain torchrun, or has started "
+                "without this node because it counts fewer"
+            )
         # Jobs may share one c10d store, so another job's meeting there is no obstacle.
         in_the_way = must_listen or (job.node_rank is None and self._owns_address and self._stranger)
         if in_the_way and self._blocked_since and now - self._blocked_since > _HELD_BY_A_PROGRAM:

@@ -23,16 +23,16 @@ from safe_torchrun.records.record import record
 from safe_torchrun.run import child, signals
 from safe_torchrun.run.arrival import Arrival
 from safe_torchrun.run.console import Console
+from safe_torchrun.run.local_node import LocalNode
 from safe_torchrun.run.member import Member
-from safe_torchrun.run.report import Record, write_report
-from safe_torchrun.run.site import Site
+from safe_torchrun.run.report import Journal, write_report
 
 _ABANDON_TIMEOUT = 5.0  # for the coordinator to free the master port and tell the others
 
 
 @record
 class Result:
-    record: Record
+    journal: Journal
     verdict: Verdict
     status: int  # negative for a signal
     limits: child.Limits  # as they were before we raised them
@@ -47,7 +47,7 @@ class Launch:
         self._launcher = launcher
         self._purpose = purpose
         self._console = console
-        self._record = Record(launcher.job, options, profile)
+        self._journal = Journal(launcher.job, options, profile)
         self._inherited = child.Spawn((), {}, signals.ignored_signals(), child.raise_file_limit())
         self._arrival: Arrival | None = None
         self._member: Member | None = None
@@ -69,46 +69,32 @@ class Launch:
                 verdict = Verdict("refused", detail=str(refusal))
             except Exception as error:
                 verdict = await self._survive(error)
-        record = self._record
-        record.verdict, record.status = verdict, self._status(verdict)
-        write_report(record, self._console)
+        journal = self._journal
+        journal.verdict, journal.status = verdict, self._status(verdict)
+        write_report(journal, self._console)
         survey = self._member.survey if self._member else None
-        return Result(record, verdict, record.status, self._inherited.limits, self._asked_to_stop, survey)
+        return Result(journal, verdict, journal.status, self._inherited.limits, self._asked_to_stop, survey)
 
     async def _take_part(self, cleanup: contextlib.AsyncExitStack) -> Verdict:
-        launcher, record, job, options = (
-            self._launcher,
-            self._record,
-            self._launcher.job,
-            self._record.options,
-        )
-        host, site = Host(hostname="this node"), None
+        launcher, journal, job = self._launcher, self._journal, self._launcher.job
+        host, local = Host(hostname="this node"), None
         try:
-            host = record.host = await gather_host(job, launcher.program.import_path, os.environ)
-            site = Site(
-                launcher,
-                host,
-                options,
-                record.profile,
-                self._purpose,
-                self._inherited,
-                self._console,
-                cleanup,
-            )
-            node = site.node
+            host = journal.host = await gather_host(job, launcher.program.import_path, os.environ)
+            local = LocalNode(launcher, journal, self._purpose, self._inherited, self._console, cleanup)
+            node = local.node
         except Exception as error:  # go to the meeting regardless, so that all nodes give up alike
             policy = Policy(self._purpose)
             node = Node(host.hostname, job.script, job.node_rank, job.nnodes, policy, bug=describe_bug(error))
 
         job_id = digest(job.rdzv_id, schedulers.job_id(os.environ))
         identity = Identity(job_id, os.environ.get("SAFE_TORCHRUN_TOKEN", ""))
-        self._arrival = Arrival(job, host, node, identity, options, self._console)
+        self._arrival = Arrival(job, host, node, identity, journal.options, self._console)
         cleanup.push_async_callback(self._arrival.leave)
         first = await self._arrival.run()
         if isinstance(first, Over):
             return first.verdict
-        assert site and self._arrival.seat
-        self._member = Member(self._arrival.seat.link, site, launcher, record, self._console)
+        assert local and self._arrival.seat
+        self._member = Member(self._arrival.seat.link, local, launcher, journal, self._console)
         return await self._member.run(first)
 
     async def _survive(self, error: Exception) -> Verdict:
@@ -130,7 +116,7 @@ class Launch:
         return verdict
 
     def _status(self, verdict: Verdict) -> int:
-        endings = [entry.ending for entry in self._record.attempts if entry.ending and not entry.trial]
+        endings = [entry.ending for entry in self._journal.attempts if entry.ending and not entry.trial]
         if self._signal is not None and not (endings and endings[-1].status == 0):
             return -self._signal
         if verdict.outcome == "refused":
@@ -141,7 +127,7 @@ class Launch:
 
     def _on_signal(self, number: int) -> None:
         attempt = self._member.attempt if self._member else None
-        in_job = attempt is not None and not self._record.attempts[-1].trial
+        in_job = attempt is not None and not self._journal.attempts[-1].trial
         self._asked_to_stop |= number in signals.STOPPING
         if attempt and (in_job or number not in signals.FOR_THE_JOB):
             attempt.forward(number)

@@ -14,8 +14,8 @@ from safe_torchrun.records.plan import Ending, Verdict
 from safe_torchrun.run import wording
 from safe_torchrun.run.attempt import Attempt
 from safe_torchrun.run.console import Console
-from safe_torchrun.run.report import AttemptRecord, Record, write_report
-from safe_torchrun.run.site import Site
+from safe_torchrun.run.local_node import LocalNode
+from safe_torchrun.run.report import AttemptRecord, Journal, write_report
 
 # torchrun's exit barrier brings the nodes to an end together, so any failure is heard of by then.
 _WAIT_AFTER_SUCCESS = 10.0
@@ -23,13 +23,15 @@ _COORDINATOR = "node 0 (the coordinator)"
 
 
 class Member:
-    def __init__(self, link: Link, site: Site, launcher: Launcher, record: Record, console: Console) -> None:
+    def __init__(
+        self, link: Link, local: LocalNode, launcher: Launcher, journal: Journal, console: Console
+    ) -> None:
         self.attempt: Attempt | None = None  # while its launcher runs
         self.survey: messages.Survey | None = None
         self._link = link
-        self._site = site
+        self._local = local
         self._launcher = launcher
-        self._record = record
+        self._journal = journal
         self._console = console
         self._prepared: messages.Prepare | None = None
         self._probing: asyncio.Task[None] | None = None
@@ -88,52 +90,52 @@ class Member:
         return task
 
     async def _probe(self, order: messages.Dial) -> None:
-        prober = self._site.prober(order)
+        prober = self._local.prober(order)
         async with contextlib.aclosing(prober.rounds()) as rounds:
             async for complete in rounds:
                 if complete and order.measure is not None:
                     async for address in prober.measure(order.measure):
                         self._console.progress(f"measuring the link to node {order.measure} at {address}")
                     self._console.progress("")
-                self._record.probes = prober.results()
-                self._link.send(messages.Probed(self._record.probes, complete))
+                self._journal.probes = prober.results()
+                self._link.send(messages.Probed(self._journal.probes, complete))
 
     async def _stop_probing(self) -> None:
         if self._probing:
             self._probing.cancel()
             await asyncio.gather(self._probing, return_exceptions=True)
-        await self._site.close_listeners()
+        await self._local.close_listeners()
 
     def _prepare(self, order: messages.Prepare) -> None:
         self._prepared = order
-        self._record.decision = order.decision
-        plan = self._record.plan = self._site.plan(order.decision)
+        self._journal.decision = order.decision
+        plan = self._journal.plan = self._local.plan(order.decision)
         refusal = plan.refusal or (
             wording.strict_refusal(plan, self._launcher.spell) if order.strict else None
         )
-        advice = tuple(plan.variables.items()) if self._site.node.policy.purpose == "doctor" else ()
+        advice = tuple(plan.variables.items()) if self._local.node.policy.purpose == "doctor" else ()
         self._link.send(messages.Ready(order.attempt, refusal, advice))
 
     def _go(self) -> None:
-        order, plan = self._prepared, self._record.plan
+        order, plan = self._prepared, self._journal.plan
         assert order and plan
         self._announce(order)
         entry = AttemptRecord(order.attempt, order.trial, order.decision, plan)
-        self._record.attempts.append(entry)
-        write_report(self._record, self._console)
+        self._journal.attempts.append(entry)
+        write_report(self._journal, self._console)
 
         def tell_others() -> None:
             self._link.send(messages.PastStartup(order.attempt))
 
         try:
-            self.attempt = self._site.launch(plan, order, tell_others)
+            self.attempt = self._local.launch(plan, order, tell_others)
         except Exception:
-            self._record.attempts.pop()
+            self._journal.attempts.pop()
             raise
         self._running = self._start(self._follow(self.attempt, entry))
 
     def _announce(self, order: messages.Prepare) -> None:
-        plan = self._record.plan
+        plan = self._journal.plan
         assert plan
         if order.after:
             self._console.say(
@@ -141,7 +143,7 @@ class Member:
             )
         summary = wording.summary(plan)
         if order.trial:
-            if not self._record.attempts:
+            if not self._journal.attempts:
                 self._console.mention(
                     "trying a short all-reduce before the job (--safe-trial never skips it)"
                 )
@@ -163,7 +165,7 @@ class Member:
 
     async def _conclude(self, verdict: Verdict | None) -> Verdict:
         """`verdict` is None if the coordinator is lost, or has none to give in time."""
-        last = self._record.attempts[-1] if self._record.attempts else None
+        last = self._journal.attempts[-1] if self._journal.attempts else None
         lost = Verdict("failed", _COORDINATOR, detail=LOST, stop=True)
         if last is None or last.trial:
             if self.attempt:
@@ -183,9 +185,9 @@ class Member:
         return self._own_verdict(last.ending, lost if verdict is None else None)
 
     def _own_verdict(self, ending: Ending, lost: Verdict | None) -> Verdict:
-        decision = self._record.decision
+        decision = self._journal.decision
         assert decision
         if lost and ending.stopped:
             return lost
-        names = [label(decision.rank, self._site.node.hostname), _COORDINATOR]
+        names = [label(decision.rank, self._local.node.hostname), _COORDINATOR]
         return judge({0: ending}, [1] if lost else [], names.__getitem__)

@@ -32,7 +32,7 @@ class AttemptRecord:
 
 
 @dataclasses.dataclass
-class Record:
+class Journal:
     """All that this node knows of the launch so far."""
 
     job: Job
@@ -65,36 +65,38 @@ def _may_show(value: object) -> bool:
     return not (isinstance(value, Change) and value.is_variable and not value.name.startswith(_SHOWN))
 
 
-def _document(record: Record) -> dict[str, Any]:
-    verdict = plain(record.verdict)
-    if record.verdict and record.verdict.finding:
-        signature = lookup(record.verdict.finding.signature)
+def _document(journal: Journal) -> dict[str, Any]:
+    verdict = plain(journal.verdict)
+    if journal.verdict and journal.verdict.finding:
+        signature = lookup(journal.verdict.finding.signature)
         verdict |= {"area": signature.area, "cause": signature.cause, "fix": signature.fix}
     return {
         "version": FORMAT,
         "release": __version__,
-        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.started)),
-        "job": plain(record.job),
-        "options": plain(record.options),
-        "profiles": plain(record.profile.names),
-        "facts": plain(record.host),
-        "probes": plain(record.probes),
-        "decision": plain(record.decision),
-        "plan": plain(record.plan),
-        "attempts": plain(record.attempts),
+        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(journal.started)),
+        "job": plain(journal.job),
+        "options": plain(journal.options),
+        "profiles": plain(journal.profile.names),
+        "facts": plain(journal.host),
+        "probes": plain(journal.probes),
+        "decision": plain(journal.decision),
+        "plan": plain(journal.plan),
+        "attempts": plain(journal.attempts),
         "verdict": verdict,
-        "status": record.status,
+        "status": journal.status,
     }
 
 
-def write_report(record: Record, console: Console) -> None:
+def write_report(journal: Journal, console: Console) -> None:
     """Also called before each attempt, so that a launch that is killed leaves a report."""
-    if record.options.report is None:
+    if journal.options.report is None:
         return
-    rank = record.decision.rank if record.decision else record.job.node_rank or 0
-    path = os.path.expanduser(record.options.report).replace("{rank}", str(rank))
-    text = json.dumps(_without(os.environ.get("SAFE_TORCHRUN_TOKEN", ""), _document(record)), indent=1) + "\n"
-    is_final = record.verdict is not None
+    rank = journal.decision.rank if journal.decision else journal.job.node_rank or 0
+    path = os.path.expanduser(journal.options.report).replace("{rank}", str(rank))
+    text = (
+        json.dumps(_without(os.environ.get("SAFE_TORCHRUN_TOKEN", ""), _document(journal)), indent=1) + "\n"
+    )
+    is_final = journal.verdict is not None
     try:
         if os.path.exists(path) and (path.startswith("/dev/") or not os.path.isfile(path)):
             if is_final:

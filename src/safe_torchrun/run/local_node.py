@@ -13,31 +13,29 @@ from safe_torchrun.plan.derive import derive
 from safe_torchrun.plan.describe import describe
 from safe_torchrun.probe.listener import Listeners
 from safe_torchrun.probe.prober import Prober
-from safe_torchrun.records.host import Host
 from safe_torchrun.records.node import Purpose
-from safe_torchrun.records.options import Options, Profile
 from safe_torchrun.records.plan import Decision, Plan
 from safe_torchrun.run import child, commands
 from safe_torchrun.run.attempt import Attempt
 from safe_torchrun.run.console import Console
+from safe_torchrun.run.report import Journal
 from safe_torchrun.run.trial import Trial, trial_deadline
 
 
-class Site:
+class LocalNode:
     """`inherited` holds what the launcher would have inherited without us: signals ignored, and limits."""
 
     def __init__(
         self,
         launcher: Launcher,
-        host: Host,
-        options: Options,
-        profile: Profile,
+        journal: Journal,
         purpose: Purpose,
         inherited: child.Spawn,
         console: Console,
         cleanup: contextlib.AsyncExitStack,
     ) -> None:
-        job = launcher.job
+        job, host, options, profile = journal.job, journal.host, journal.options, journal.profile
+        assert host
         self._launcher = launcher
         self._host = host
         self._options = options
