@@ -87,6 +87,13 @@ SCENARIOS = [
         stock_shows=WRONG_TYPE,
     ),
     Scenario(
+        "one node's libibverbs cannot open its device",
+        node_1_has(RdmaPort(fails="open")),
+        Stock.FAILS,
+        on_sockets_at_once("cannot open"),
+        stock_shows=WRONG_TYPE,
+    ),
+    Scenario(
         "InfiniBand on one node and RoCE on the other",
         node_1_has(roce_port(12), nccl="2.27.5"),
         Stock.FAILS,

@@ -1,7 +1,7 @@
 """Asks the vendors' libraries, and prints one JSON object a line.
 
 This runs as a script in a child, because a stuck driver blocks forever and a broken library can
-crash. NVML comes last so that the other answers survive it.
+crash. The riskier questions come last, so that the other answers survive them.
 """
 
 import ctypes
@@ -59,10 +59,23 @@ def nvidia() -> dict[str, Any]:
     }
 
 
-def main(libnccl: str, libibverbs: str) -> None:
+def devices_that_open(verbs: ctypes.CDLL) -> list[str]:
+    """sysfs shows a device whether or not libibverbs has its provider, and may open it."""
+    verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
+    verbs.ibv_open_device.restype = ctypes.c_void_p
+    verbs.ibv_get_device_name.restype = ctypes.c_char_p
+    count = ctypes.c_int()
+    found = verbs.ibv_get_device_list(ctypes.byref(count))
+    devices = map(ctypes.c_void_p, found[: count.value] if found else ())
+    return [verbs.ibv_get_device_name(each).decode() for each in devices if verbs.ibv_open_device(each)]
+
+
+def main(libnccl: str, libibverbs: str, open_devices: str) -> None:
     verbs = load(*filter(None, [libibverbs, "libibverbs.so", "libibverbs.so.1"]))
     print(json.dumps({"verbs": verbs is not None, "nccl": nccl_version(libnccl)}), flush=True)
     print(json.dumps(nvidia()), flush=True)
+    if verbs and open_devices:
+        print(json.dumps({"opened": devices_that_open(verbs)}), flush=True)
     os._exit(0)  # unloading a driver takes time, and nobody is waiting for it
 
 

@@ -35,7 +35,7 @@ async def gather_host(job: Job, import_path: Sequence[str], environ: Mapping[str
     hostname = socket.gethostname()
     names = list({hostname, job.master_addr, job.local_addr or hostname})
     drivers, (fqdn, fqdn_ips), resolved = await asyncio.gather(
-        _ask_drivers(None if nccl else libnccl, bool(rdma_ports), environ),
+        _ask_drivers(None if nccl else libnccl, bool(rdma_ports), job.has_peers, environ),
         _own_full_name(job),
         asyncio.gather(*(nics.resolve(name, RESOLVER_TIMEOUT) for name in names)),
     )
@@ -57,6 +57,7 @@ async def gather_host(job: Job, import_path: Sequence[str], environ: Mapping[str
         gpus=gpus,
         rdma_ports=rdma_ports,
         has_verbs=drivers.get("verbs", True),  # assumed until shown to be missing
+        rdma_opened=tuple(drivers["opened"]) if "opened" in drivers else None,
         has_net_plugin=libraries.has_net_plugin(plugin, environ),
         torch=torch,
         nccl=nccl,
@@ -74,14 +75,17 @@ async def _own_full_name(job: Job) -> tuple[str, tuple[str, ...]]:
     return name, await nics.resolve(name, RESOLVER_TIMEOUT)
 
 
-async def _ask_drivers(libnccl: Path | None, has_rdma: bool, environ: Mapping[str, str]) -> dict[str, Any]:
+async def _ask_drivers(
+    libnccl: Path | None, has_rdma: bool, has_peers: bool, environ: Mapping[str, str]
+) -> dict[str, Any]:
     """What drivers.py prints within the deadline."""
     if not (libnccl or has_rdma or libraries.may_have_nvml(environ)):
         return {"names": []}
     script = Path(__file__).with_name("drivers.py")
+    libibverbs, open_devices = environ.get("NCCL_IBVERBS_LIB", ""), "yes" * (has_rdma and has_peers)
     try:
         child = subprocess.Popen(
-            [sys.executable, script, libnccl or "", environ.get("NCCL_IBVERBS_LIB", "")],
+            [sys.executable, script, libnccl or "", libibverbs, open_devices],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -9,6 +9,8 @@ from safe_torchrun.records.host import Host, RdmaPort, family_of, is_link_local
 from safe_torchrun.records.node import Rdma
 from safe_torchrun.records.plan import Decision
 
+CANNOT_OPEN = "libibverbs cannot open its device (is the provider installed, such as ibverbs-providers?)"
+
 _FINDS_ITS_GID = (2, 21)
 # NCCL pins some hundreds of MB for a node's ranks; containers often allow 64 KB or 8 MB.
 _ENOUGH_MEMLOCK = 1 << 30
@@ -72,6 +74,7 @@ def describe_rdma(host: Host) -> Rdma:
         unfiltered=tuple(sorted({port.link_layer for port in _working(host)})),
         lack="" if used else _lack(host),
         has_hardware=bool(_hardware(host)),
+        opens=host.rdma_opened is None or any(port.device in host.rdma_opened for port in _hardware(host)),
         demanded=network == "ib",
         plugin=network not in ("socket", "ib") and (host.has_net_plugin or bool(network)),
         has_gid=not _roce(used) or _routable_gid(_roce(used)) is not None,
@@ -98,6 +101,9 @@ def set_up_rdma(edits: Edits, decision: Decision) -> None:
         active = any(port.state == "ACTIVE" or port.link_layer == "InfiniBand" for port in host.rdma_ports)
         if active and not _turned_off(host) and not describe_rdma(host).plugin:
             edits.warnings.append(f"NCCL will use TCP and not RDMA on this node: {_lack(host)}")
+        return
+    if not describe_rdma(host).opens:
+        edits.warnings.append(f"NCCL will use TCP and not RDMA on this node: {CANNOT_OPEN}")
         return
     if _roce(used):
         _gid_index(edits, _roce(used), decision.set_gid)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from safe_torchrun.plan.rdma import CANNOT_OPEN
 from safe_torchrun.records.host import dotted
 from safe_torchrun.records.node import Node, label
 from safe_torchrun.records.plan import Adopted
@@ -24,6 +25,10 @@ def _name(nodes: Sequence[Node], rank: int) -> str:
 
 def agree_on_transport(nodes: Sequence[Node], one_link_layer: bool) -> Transport:
     """`one_link_layer` is the fallback of that name."""
+    opens = [node.rdma.opens for node in nodes]
+    if all(node.rdma.links for node in nodes) and any(opens) and not all(opens):
+        able, unable = _name(nodes, opens.index(True)), _name(nodes, opens.index(False))
+        return _sockets(nodes, f"{able} would use RDMA, but {unable} cannot: {CANNOT_OPEN}")
     plugins = [node.rdma.plugin for node in nodes]
     hardware = [node.rdma.has_hardware for node in nodes]
     # A plugin has settings of its own, but it cannot do without the ports that the other nodes will use.

@@ -126,6 +126,7 @@ class Host:
     gpus: Gpus = Gpus()
     rdma_ports: tuple[RdmaPort, ...] = ()
     has_verbs: bool = False
+    rdma_opened: tuple[str, ...] | None = None  # the devices that libibverbs can open, if it was asked
     has_net_plugin: bool = False
     torch: TorchBuild = TorchBuild()
     nccl: Version = ()

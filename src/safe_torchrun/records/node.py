@@ -64,6 +64,7 @@ class Rdma:
     unfiltered: tuple[str, ...] = ()  # the same without NCCL_IB_HCA
     lack: str = ""  # why there are none
     has_hardware: bool = False  # a port that works, whatever NCCL's settings say of it
+    opens: bool = True  # False if libibverbs can open none of those ports
     demanded: bool = False  # NCCL_NET=IB
     plugin: bool = False
     has_gid: bool = True  # every RoCE port in use has a routable GID at one index

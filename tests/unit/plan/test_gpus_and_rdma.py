@@ -67,6 +67,7 @@ def test_idle_gpus_earn_only_a_hint():
         (gpu_node(1, port(), has_verbs=False), "libibverbs"),
         (gpu_node(1, port(has_device_file=False)), "/dev/infiniband"),
         (gpu_node(1, port(), env={"NCCL_IB_DISABLE": Setting("1", "/etc/nccl.conf")}), "/etc/nccl.conf"),
+        (gpu_node(1, port(), rdma_opened=()), "cannot open"),
         (gpu_node(1, ROCE), "has RoCE"),
     ],
 )
