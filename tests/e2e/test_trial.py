@@ -6,6 +6,10 @@ from tests.scenarios.jobs import GLOO, NO_TORCH, static_flags
 STALL_LONG_FLOWS = """table inet fault { chain input {
     type filter hook input priority 0; iifname eth0 ct bytes > 500000 drop
 }; }"""
+WORKERS_HANG_AT_EXIT = """import atexit, os, time
+if "LOCAL_RANK" in os.environ:
+    atexit.register(time.sleep, 600)
+"""
 
 
 def launch(hosts, *arguments):
@@ -24,6 +28,16 @@ def test_a_trial_that_passes_is_silent_and_remembered(cluster):
         assert process.stdout == f"SHELL-OK rank={rank} world=2\n"
         assert process.stderr.count("[safe-torchrun]") <= 3
     assert len(list(hosts[0].path("~/.cache/safe-torchrun/passed-trials").iterdir())) == 1
+
+
+def test_a_teardown_that_hangs_does_not_fail_the_trial(cluster):
+    (host,) = cluster.lan(1)
+    host.write("~/site/sitecustomize.py", WORKERS_HANG_AT_EXIT)
+    command = ["safe-torchrun", "--nproc-per-node=2", "--safe-trial=always", *NO_TORCH]
+    process = host.run(command, env={"PYTHONPATH": str(host.home / "site")})
+    assert process.status == 0
+    assert "the trial" not in process.stderr
+    assert host.path("~/.cache/safe-torchrun/passed-trials").exists()
 
 
 def test_a_collective_that_hangs_is_cured_by_the_next_network(cluster):

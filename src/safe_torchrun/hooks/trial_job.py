@@ -1,5 +1,6 @@
 """The trial's worker: an all-reduce of real data, checked. Run as a script, with the backend's name."""
 
+import contextlib
 import os
 import sys
 
@@ -20,9 +21,13 @@ def main(backend: str) -> None:
 
     store, rank, world = next(dist.rendezvous("env://"))
     store = dist.PrefixStore("safe-torchrun-trial", store)
-    if store.add("arrived", 1) == world:
-        store.set("all-here", "1")
-    store.wait(["all-here"])
+
+    def wait_for_all(stage: str) -> None:
+        if store.add(stage, 1) == world:
+            store.set(f"all {stage}", "1")
+        store.wait([f"all {stage}"])
+
+    wait_for_all("here")
     os.write(1, ARMED)
 
     dist.init_process_group(backend, store=store, rank=rank, world_size=world)
@@ -31,7 +36,10 @@ def main(backend: str) -> None:
         sys.exit("error: the trial's all-reduce gave a wrong sum")
     dist.all_reduce(values[:1])  # a small message takes another protocol
     values[0].item()
-    dist.destroy_process_group()
+
+    with contextlib.suppress(RuntimeError):  # rank 0 may host the store, and leave first
+        wait_for_all("done")
+    os._exit(0)  # Gloo's teardown can deadlock on the GIL, which would count as a hung collective
 
 
 if __name__ == "__main__":
