@@ -15,10 +15,8 @@ def succeeded(processes):
 @pytest.mark.parametrize("plain", [0, 1])
 def test_a_peer_on_plain_torchrun(cluster, plain):
     hosts = cluster.lan(2)
-    if (
-        hosts[0].run(["python", "-c", "import torch, sys; sys.exit(torch.__version__ < '2.5')"]).status
-        and plain
-    ):
+    is_old = ["python", "-c", "import torch, sys; sys.exit(torch.__version__ < '2.5')"]
+    if plain == 1 and hosts[0].run(is_old).status:
         pytest.skip("before torch 2.5, a plain torchrun dies of meeting us")
     commands = ["torchrun" if rank == plain else "safe-torchrun" for rank in range(2)]
     processes = [host.start([commands[n], *static_flags(n), *NO_TORCH]) for n, host in enumerate(hosts)]
@@ -96,8 +94,12 @@ def test_ranks_that_count_from_one(cluster):
 
 def broken(module, name):
     """safe-torchrun, with one of its functions made to raise."""
-    start = f"import safe_torchrun.{module} as m; m.{name} = lambda *a, **k: 1 / 0"
-    return [sys.executable, "-c", f"{start}; from safe_torchrun.cli import entry; entry.safe_torchrun()"]
+    lines = [
+        "import shutil, sys; sys.argv[0] = shutil.which('safe-torchrun')",  # to take the torchrun on PATH
+        f"import safe_torchrun.{module} as m; m.{name} = lambda *a, **k: 1 / 0",
+        "from safe_torchrun.cli import entry; entry.safe_torchrun()",
+    ]
+    return [sys.executable, "-c", "; ".join(lines)]
 
 
 @pytest.mark.parametrize(

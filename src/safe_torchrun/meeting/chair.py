@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import os
-from collections.abc import Coroutine
 from pathlib import Path
 
 from safe_torchrun.meeting.coordinator import Coordinator
@@ -34,10 +33,8 @@ class Chair:
         self._pumps: set[asyncio.Task[None]] = set()
         self.link, own_end = Link.pair()
         self._seat(own_end)
-        self._chores = [self._loop.create_task(work) for work in self._door_chores(door)]
-
-    def _door_chores(self, door: Door | None) -> list[Coroutine[None, None, None]]:
-        return [self._admit(door), self._yield_to_plain_peer(door)] if door else []
+        chores = [self._admit(door), self._yield_to_plain_peer(door)] if door else []
+        self._chores = [self._loop.create_task(chore) for chore in chores]
 
     async def close(self) -> None:
         self.link.close()

@@ -120,11 +120,10 @@ class Coordinator:
             remedied = next(
                 climb(situation, adopted, signature.remedies, f"{verdict.node}: {signature.cause}"), None
             )
-            obstacle = self._obstacle(attempt, retries) or (
-                None if remedied else "no fallback is left to try"
-            )
-            if obstacle or remedied is None:
-                return replace(verdict, detail=f"No new attempt was made: {obstacle}.")
+            obstacle = self._obstacle(attempt, retries)
+            if obstacle or not remedied:
+                why = obstacle or "no fallback is left to try"
+                return replace(verdict, detail=f"No new attempt was made: {why}.")
             adopted, retries, number = remedied, retries - 1, next(self._numbers)
             ruling = decide(situation, adopted)
             self._hear_objections((yield from prepare(self._room, number, ruling.decisions, after=verdict)))
@@ -137,9 +136,9 @@ class Coordinator:
             return "without a meeting the nodes cannot start again together"
         if attempt.past_startup:
             return "the job was past its start-up"
-        return why_no_relaunch(attempt.endings, len(nodes)) or (
-            None if retries > 0 else "--safe-retries is used up"
-        )
+        if reason := why_no_relaunch(attempt.endings, len(nodes)):
+            return reason
+        return None if retries > 0 else "--safe-retries is used up"
 
     def _hear_objections(self, answers: Sequence[Ready]) -> None:
         for rank, answer in enumerate(answers):

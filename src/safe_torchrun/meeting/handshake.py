@@ -16,9 +16,7 @@ from safe_torchrun.records.record import record
 class Identity:
     job: str  # a digest of the rendezvous id and the scheduler's job id
     token: str = field(default="", repr=False)
-    instance: str = field(
-        default_factory=lambda: os.urandom(8).hex()
-    )  # tells this process when it dials itself
+    instance: str = field(default_factory=lambda: os.urandom(8).hex())  # to notice dialling oneself
 
     def nonce(self) -> str:
         return self.instance + os.urandom(16).hex()

@@ -186,10 +186,8 @@ class Search:
             if not isinstance(answer, handshake.Admitted) or answer.is_self:
                 link.close()
         if answer is None and await torch_store.is_store(ip, self._job.master_port, self._host.torch.version):
-            self.status, self._store_since = (
-                "torch's store is there, not a meeting",
-                self._store_since or arrived,
-            )
+            self.status = "torch's store is there, not a meeting"
+            self._store_since = self._store_since or arrived
             return None
         self._store_since = None
         if isinstance(answer, handshake.Admitted):

@@ -28,9 +28,8 @@ def environment_for(
 ) -> dict[str, str]:
     changed = {**environ, **command.variables}
     changed.update(hook_variables(plan.hooks, environ, everywhere=not launcher.program.shares_our_python))
-    if (
-        launcher.job.rendezvous == "delegated"
-    ):  # accelerate writes the whole environment to a file for DeepSpeed
+    # accelerate writes the whole environment to a file for DeepSpeed.
+    if launcher.job.rendezvous == "delegated":
         changed["SAFE_TORCHRUN_TOKEN"] = None
     return {name: value for name, value in changed.items() if value is not None}
 

@@ -47,9 +47,8 @@ class LocalNode:
         cleanup.push_async_callback(self._listeners.close)
         self.node = replace(node, endpoints=self._listeners.endpoints)
         # A single node has no one to agree with, so any port will do.
-        hosts_store = job.rendezvous in ("static", "standalone") or (
-            job.rendezvous == "c10d" and node.master_ip
-        )
+        hosts_c10d = job.rendezvous == "c10d" and node.master_ip
+        hosts_store = job.rendezvous in ("static", "standalone") or hosts_c10d
         self._free_port = None
         if hosts_store and not job.has_peers and job.is_host is not False:
             self._free_port = claim_port(job.master_port, cleanup.enter_context(contextlib.ExitStack()))

@@ -110,9 +110,9 @@ class Member:
         self._prepared = order
         self._journal.decision = order.decision
         plan = self._journal.plan = self._local.plan(order.decision)
-        refusal = plan.refusal or (
-            wording.strict_refusal(plan, self._launcher.spell) if order.strict else None
-        )
+        refusal = plan.refusal
+        if order.strict and not refusal:
+            refusal = wording.strict_refusal(plan, self._launcher.spell)
         advice = tuple(plan.variables.items()) if self._local.node.policy.purpose == "doctor" else ()
         self._link.send(messages.Ready(order.attempt, refusal, advice))
 

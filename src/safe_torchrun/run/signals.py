@@ -48,9 +48,9 @@ def suspend() -> None:
 def handled_by(handler: Callable[[int], None], terminal: bool = True) -> Iterator[None]:
     # What nohup ignores stays ignored. A shell also ignores INT for every background job, but torchrun
     # obeys it there all the same.
-    numbers = (STOPPING | FOR_THE_JOB) - (ignored_signals() - OF_THE_KEYBOARD) | (
-        OF_THE_TERMINAL if terminal else set()
-    )
+    numbers = (STOPPING | FOR_THE_JOB) - (ignored_signals() - OF_THE_KEYBOARD)
+    if terminal:
+        numbers |= OF_THE_TERMINAL
     loop = asyncio.get_running_loop()
     before = {number: signal.getsignal(number) for number in numbers}
     for number in numbers:
