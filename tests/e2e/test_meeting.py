@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.rig import Names
-from tests.scenarios.jobs import GLOO, NO_TORCH, static_flags
+from tests.scenarios.jobs import GLOO, NO_TORCH, shell, static_flags
 
 
 def succeeded(processes):
@@ -22,6 +22,15 @@ def test_a_peer_on_plain_torchrun(cluster, plain):
     processes = [host.start([commands[n], *static_flags(n), *NO_TORCH]) for n, host in enumerate(hosts)]
     assert succeeded(processes)
     assert "no meeting" in processes[1 - plain].stderr
+
+
+def test_the_users_own_local_addr_reaches_the_workers(cluster):
+    """torch 2.4 by itself would send them to a host name."""
+    (host,) = cluster.lan(1)
+    process = host.run(
+        ["safe-torchrun", "--standalone", "--local-addr=10.0.0.11", *shell("echo $MASTER_ADDR")]
+    )
+    assert (process.status, process.stdout) == (0, "10.0.0.11\n")
 
 
 def test_an_elastic_job_gets_local_repairs(cluster):
@@ -121,6 +130,7 @@ def test_an_error_of_ours_runs_the_command_as_given_on_every_node(cluster, rank,
     for each in processes:
         assert "ZeroDivisionError" in each.stderr
         assert "Running the command as given" in each.stderr
+        assert "(this node)" not in each.stderr and "name not found" not in each.stderr
 
 
 def test_under_strict_an_error_of_ours_launches_nothing(cluster):

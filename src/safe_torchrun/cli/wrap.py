@@ -24,6 +24,13 @@ from safe_torchrun.run.launch import Launch, Result
 
 Reader = Callable[[Collection[str]], Launcher]  # given what `keep` names
 
+# What each hook does, which the script of a dry run cannot.
+_NOT_BY_HAND = {
+    "gloo": "this torch has no NCCL; under safe-torchrun, a script that asks for it gets Gloo",
+    "libuv": "this torch may lack libuv; under safe-torchrun, its stores do without",
+    "local-addr": "torch 2.4 ignores --local-addr; under safe-torchrun, it obeys",
+}
+
 
 def wrap(program: Program, words: Words, read: Reader) -> int:
     as_given, note, console = [*program.argv, *words.as_given()], Note(), Console()
@@ -114,7 +121,6 @@ def _dry_run(launcher: Launcher, result: Result) -> str:
     assert plan and host
     command = command_for(launcher, plan, host)
     remarks = [wording.summary(plan), *wording.plan_lines(plan, launcher.spell)]
-    if "gloo" in plan.hooks:
-        remarks.append("this torch has no NCCL; under safe-torchrun, a script that asks for it gets Gloo")
+    remarks += [_NOT_BY_HAND[hook] for hook in plan.hooks]
     comments = (f"# {printable(line)}" for remark in remarks for line in remark.splitlines())
     return "\n".join([*comments, *wording.exports(command.variables), shlex.join(command.argv)])

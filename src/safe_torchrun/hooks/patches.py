@@ -1,4 +1,4 @@
-"""For torch builds without NCCL or libuv: patches applied to torch and accelerate as they are imported."""
+"""For what some builds of torch lack: patches applied to torch and accelerate as they are imported."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ def install(wanted: Sequence[str]) -> None:
         patches["accelerate.state"] = _gloo_in_accelerate
     if "libuv" in wanted:
         patches["torch.distributed.rendezvous"] = _no_libuv
+    if "local-addr" in wanted:
+        patches["torch.distributed.elastic.rendezvous.dynamic_rendezvous"] = _advertise_local_addr
     after_import(patches)
 
 
@@ -40,3 +42,20 @@ def _no_libuv(rendezvous: Any) -> None:
         create(self, *args, **{**kwargs, "use_libuv": False})
 
     rendezvous.TCPStore.__init__ = patched
+
+
+def _advertise_local_addr(dynamic: Any) -> None:
+    """torch 2.4 sends the workers to rank 0's host name, whatever --local-addr says."""
+    import socket
+    import types
+
+    from torch.distributed.elastic.rendezvous import api
+
+    next_rendezvous = dynamic.DynamicRendezvousHandler.next_rendezvous
+
+    def patched(self: Any) -> Any:
+        address = self._this_node.addr
+        vars(api)["socket"] = types.SimpleNamespace(**{**vars(socket), "getfqdn": lambda: address})
+        return next_rendezvous(self)
+
+    dynamic.DynamicRendezvousHandler.next_rendezvous = patched

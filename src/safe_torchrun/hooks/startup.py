@@ -22,7 +22,7 @@ def install() -> None:
         from . import catch
 
         catch.catch()
-    if "gloo" in wanted or "libuv" in wanted:
+    if set(wanted) - {"catch", ""}:
         from . import patches
 
         patches.install(wanted)

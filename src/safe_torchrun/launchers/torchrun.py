@@ -84,12 +84,10 @@ class Torchrun:
 
     def command(self, settings: Mapping[str, str], script: Sequence[str] = ()) -> Command:
         flags = {"nproc-per-node" if name == "nproc" else name: value for name, value in settings.items()}
-        dropped = list(_NOT_FOR_THE_TRIAL) if script else []
+        dropped = _NOT_FOR_THE_TRIAL if script else ()
         if "rdzv-conf" in flags:
             flags["rdzv-conf"] = values.extend_conf(self._flags.get("rdzv-conf", ""), flags["rdzv-conf"])
-        if "rdzv-backend" in flags:
-            dropped.append("standalone")
-        if self._uses_endpoint and flags.keys() & {"master-addr", "master-port", "rdzv-backend"}:
+        if self._uses_endpoint and flags.keys() & {"master-addr", "master-port"}:
             flags["rdzv-endpoint"] = values.join_endpoint(
                 flags.pop("master-addr", self.job.master_addr), flags.pop("master-port", self.job.master_port)
             )

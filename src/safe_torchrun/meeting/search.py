@@ -62,7 +62,8 @@ class Search:
         self._identity = identity
         self._owns_address = host.own_address(job.master_addr) is not None
         self._ips = host.resolved.get(job.master_addr, ())
-        self._started = self._resolved_at = self._loop.time()
+        self._started = self._loop.time()
+        self._resolve_at = self._started + (_RESOLVE_EVERY if job.master_addr in host.resolved else 0)
         self._blocked_since: float | None = None
         self._store_since: float | None = None
         self._stranger = False
@@ -140,9 +141,9 @@ class Search:
             )
 
     async def _dial(self) -> tuple[SocketLink, handshake.Admitted] | None:
-        if self._loop.time() - self._resolved_at > _RESOLVE_EVERY:
+        if self._loop.time() >= self._resolve_at:
             self._ips = await resolve(self._job.master_addr, _RESOLVE_TIMEOUT)
-            self._resolved_at = self._loop.time()
+            self._resolve_at = self._loop.time() + _RESOLVE_EVERY
         if not self._ips:
             self.status = "name not found"
         for ip in self._ips:

@@ -58,8 +58,6 @@ def decide(situation: Situation, fallbacks: Sequence[Adopted] = ()) -> Ruling:
     local_addrs = [
         addresses.local_addr_move(evidence, rank, gloo[rank] if gloo else ()) for rank in range(len(nodes))
     ]
-    # torch 2.4 ignores --local-addr, so there only the static rendezvous can avoid a bad name.
-    go_static = evidence.met and any(local_addrs) and any(node.torch[:2] == (2, 4) for node in nodes)
     machines_by_id = Counter(host_id for host_id, _ in {(node.nccl_host, node.stack) for node in nodes})
     all_have_gids = evidence.met and all(node.rdma.has_gid for node in nodes)
 
@@ -75,7 +73,6 @@ def decide(situation: Situation, fallbacks: Sequence[Adopted] = ()) -> Ruling:
             backend=backend,
             master=masters[rank],
             local_addr=local_addrs[rank],
-            go_static=go_static,
             nccl_ips=nccl[rank] if nccl else (),
             gloo_ips=gloo[rank] if gloo else (),
             unproven=_unproven(evidence, rank),

@@ -55,19 +55,22 @@ def derive(
         fallbacks=decision.fallbacks,
         warnings=(*job.warnings, *decision.warnings, *edits.warnings, *_gpu_warnings(job, host, decision)),
         hints=tuple(hints),
-        hooks=_hooks(host, options),
+        hooks=_hooks(job, host, decision, options),
         raise_memlock=raise_memlock,
         refusal=job.refusal,
     )
 
 
-def _hooks(host: Host, options: Options) -> tuple[str, ...]:
+def _hooks(job: Job, host: Host, decision: Decision, options: Options) -> tuple[str, ...]:
     hooks = []
     has_own_backend = host.gpus.vendor == "ascend"
     if not (host.torch.has_nccl or has_own_backend or options.strict) and "backend" not in options.keep:
         hooks.append("gloo")
     if host.system == "win32" and host.torch.version >= (2, 4):
         hooks.append("libuv")
+    has_local_addr = job.rendezvous != "static" and (job.local_addr or decision.local_addr)
+    if has_local_addr and host.torch.version[:2] == (2, 4):
+        hooks.append("local-addr")
     return tuple(hooks)
 
 

@@ -3,7 +3,7 @@
 from safe_torchrun.plan.edits import Edits
 from safe_torchrun.records.host import Host, is_loopback
 from safe_torchrun.records.job import Change, Job
-from safe_torchrun.records.plan import Decision, Move
+from safe_torchrun.records.plan import Decision
 
 
 def settle_counts(edits: Edits, job: Job, decision: Decision) -> None:
@@ -24,24 +24,17 @@ def settle_counts(edits: Edits, job: Job, decision: Decision) -> None:
 def settle_store(edits: Edits, job: Job, decision: Decision, free_port: int | None) -> None:
     """`free_port` is given on a single node: the master port, or else another."""
     master = decision.master
-    if decision.go_static:
-        reason = "torch 2.4 advertises host names whatever --local-addr says, and one of them fails"
-        edits.add(Change("rdzv-backend", "c10d", "static", reason))
-        edits.add(Change("node-rank", None, str(decision.rank), "for the static rendezvous", repair=False))
-        if decision.nnodes == 1:
-            master = Move("127.0.0.1", "for the static rendezvous")
-    elif move := decision.local_addr:
+    if move := decision.local_addr:
         edits.add(Change("local-addr", job.local_addr, move.ip, move.reason))
     if master:
         edits.add(Change("master-addr", job.master_addr, master.ip, master.reason))
 
-    static = job.rendezvous == "static" or decision.go_static
-    if free_port not in (None, job.master_port) and (job.master_port or static):
+    if free_port not in (None, job.master_port) and (job.master_port or job.rendezvous == "static"):
         reason = (
             "another program or job has that port" if job.master_port else "workers need to know the port"
         )
         edits.add(Change("master-port", str(job.master_port), str(free_port), reason))
-    if job.rendezvous == "c10d" and job.is_host is None and not static:
+    if job.rendezvous == "c10d" and job.is_host is None:
         _settle_host(edits, job, decision, master.ip if master else job.master_addr)
 
 

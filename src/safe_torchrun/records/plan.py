@@ -56,7 +56,6 @@ class Decision:
     backend: Backend = "gloo"  # the likely one; both are planned for
     master: Move | None = None
     local_addr: Move | None = None
-    go_static: bool = False
     nccl_ips: tuple[str, ...] = ()  # of this node; empty leaves the library alone
     gloo_ips: tuple[str, ...] = ()
     unproven: tuple[Move, ...] = ()  # this node's addresses that are not to be used, and why

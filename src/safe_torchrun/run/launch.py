@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import sys
 from typing import Any
 
@@ -77,7 +78,7 @@ class Launch:
 
     async def _take_part(self, cleanup: contextlib.AsyncExitStack) -> Verdict:
         launcher, journal, job = self._launcher, self._journal, self._launcher.job
-        host, local = Host(hostname="this node"), None
+        host, local = Host(socket.gethostname()), None
         try:
             host = journal.host = await gather_host(job, launcher.program.import_path, os.environ)
             local = LocalNode(launcher, journal, self._purpose, self._inherited, self._console, cleanup)

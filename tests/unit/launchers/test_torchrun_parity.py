@@ -178,11 +178,9 @@ def test_a_rewritten_command_differs_only_in_the_changed_settings(launch, change
 
 @quick
 @given(launches())
-def test_any_job_can_be_moved_to_the_static_backend_for_a_trial(launch):
+def test_any_job_can_be_replaced_by_the_trial(launch):
     _, launcher = both(*launch)
-    changes = {"rdzv-backend": "static", "master-addr": "10.9.9.9", "master-port": "9999"}
-    after = rewritten(launcher, launch[1], changes, ["trial.py", "x"])
-    assert (resolved(after).rdzv_backend, master(after)) == ("static", ("10.9.9.9", 9999))
+    after = rewritten(launcher, launch[1], {}, ["trial.py", "x"])
     assert (after.training_script, after.training_script_args) == ("trial.py", ["x"])
     assert not (after.module or after.no_python or after.run_path or after.max_restarts or after.log_dir)
     assert after.redirects == after.tee == "0"

@@ -188,11 +188,21 @@ def test_c10d_gets_a_host_and_addresses(own_name, guest):
     assert meeting[1].plan.settings == {"local-addr": "10.0.0.12", **guest}
 
 
-def test_c10d_goes_static_on_the_torch_that_ignores_local_addr():
-    meeting = meet(
-        *(machine(n, job=C10D, own_name="127.0.1.1", torch=TorchBuild((2, 4, 1))) for n in range(2))
-    )
-    assert meeting[1].plan.settings == {"rdzv-backend": "static", "node-rank": "1"}
+@pytest.mark.parametrize(
+    ("minor", "facts", "hooked"),
+    [
+        (4, {"job": C10D, "own_name": "127.0.1.1"}, True),
+        (4, {"job": {**C10D, "local_addr": "10.0.0.12"}}, True),
+        (4, {"job": C10D}, False),
+        (4, {"job": {"local_addr": "10.0.0.12"}}, False),
+        (5, {"job": C10D, "own_name": "127.0.1.1"}, False),
+    ],
+)
+@pytest.mark.parametrize("met", [True, False])
+def test_the_torch_that_ignores_local_addr_is_made_to_obey(minor, facts, hooked, met):
+    first = machine(0, job=C10D if "rendezvous" in facts["job"] else {})
+    meeting = meet(*[first] * met, machine(1, torch=TorchBuild((2, minor, 1)), **facts), met=met)
+    assert ("local-addr" in meeting[-1].plan.hooks) == hooked
 
 
 def test_without_a_meeting_the_route_to_the_master_is_the_evidence():
