@@ -1,5 +1,3 @@
-import importlib
-
 import pytest
 
 from safe_torchrun.hooks.in_process import command_line
@@ -11,7 +9,7 @@ ACCELERATE = "accelerate.commands.launch", "launch_command_parser"
 
 
 def parser_of(module, function):
-    return getattr(importlib.import_module(module), function)()
+    return getattr(pytest.importorskip(module), function)()
 
 
 @pytest.mark.parametrize(
