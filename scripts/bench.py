@@ -1,6 +1,6 @@
 """Measures what safe-torchrun costs, beside stock torchrun. docs/performance.md gives the methods.
 
-Run it on an idle machine. With no names, every benchmark runs, which takes about 20 minutes on two cores.
+Run it on an idle machine. With no names, every benchmark runs, which takes about 25 minutes on two cores.
 """
 
 import argparse
@@ -29,7 +29,7 @@ BENCHMARKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--runs", type=int, default=24)
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
         parser.error(f"no such benchmark: {', '.join(unknown)}")

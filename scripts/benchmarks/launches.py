@@ -21,14 +21,15 @@ def _seconds(processes: Sequence[Process], status: int = 0) -> float:
 
 
 def _compare(launchers: Sequence[str], runs: int, launch: Callable[[str], float]) -> Iterator[str]:
-    """The launchers take turns, so that a drift in the machine's speed hits all alike."""
+    """The machine's speed drifts, so ratios are taken within a round, and each round has another order."""
     times: list[list[float]] = [[] for _ in launchers]
-    for _ in range(runs):
-        for launcher, own in zip(launchers, times, strict=True):
-            own.append(launch(launcher))
+    for number in range(runs):
+        for turn in range(len(launchers)):
+            place = (number + turn) % len(launchers)
+            times[place].append(launch(launchers[place]))
     for launcher, own in zip(launchers, times, strict=True):
-        ratio = statistics.median(own) / statistics.median(times[0])
-        yield f"{launcher.rpartition('/')[2]} {spread(own)}, {ratio:.3f} x"
+        ratios = [seconds / baseline for seconds, baseline in zip(own, times[0], strict=True)]
+        yield f"{launcher.rpartition('/')[2]} {spread(own)}, {spread(ratios, 'x')}"
 
 
 def _with_a_dead_network(cluster: Cluster) -> list[Host]:
@@ -72,7 +73,7 @@ def late_node_0(runs: int) -> Iterator[str]:
             time.sleep(HEAD_START)
             return _seconds([early, hosts[0].start([launcher, *static_flags(0), *GLOO])])
 
-        yield from _compare(["torchrun", "safe-torchrun"], runs, launch)
+        yield from _compare(["torchrun", "safe-torchrun"], min(runs, 4), launch)
 
 
 def verdict(runs: int) -> Iterator[str]:
