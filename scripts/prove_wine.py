@@ -46,8 +46,12 @@ def torchrun_fails_for_want_of_nccl(wine: Wine) -> None:
 
 
 def torchrun_fails_for_want_of_libuv(wine: Wine) -> None:
-    launch = wine.start("torchrun", *TWO, "train.py", env={"USE_LIBUV": "0"})
-    expect(launch, launch.wait(timeout=600) or 1, NO_LIBUV)  # under Wine it may go on to crash
+    for _ in range(3):  # under Wine it may go on to crash, at times before it has printed the error
+        launch = wine.start("torchrun", *TWO, "train.py", env={"USE_LIBUV": "0"})
+        status = launch.wait(timeout=600)
+        if NO_LIBUV in launch.stderr or "access violation" not in launch.stderr:
+            break
+    expect(launch, status or 1, NO_LIBUV)
 
 
 def two_processes_train_on_gloo(wine: Wine) -> None:
