@@ -1,6 +1,6 @@
 """Watching a launch's output for failures, and for the first training step.
 
-The catalogue is imported with the first Watcher, so that commands that launch nothing do not pay for it.
+The log reader is imported with the first Watcher, so that the launcher does not wait for it.
 """
 
 from __future__ import annotations

@@ -13,8 +13,6 @@ from safe_torchrun.records.host import Version
 from safe_torchrun.records.job import Job, Rendezvous
 from safe_torchrun.records.node import MAX_NODES
 
-C10D_PORT = values.C10D_PORT
-
 _VALUES = (
     "nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf max-restarts log-dir redirects tee "
     "node-rank master-addr master-port local-addr local-ranks-filter"
@@ -173,7 +171,7 @@ def _master(flags: Mapping[str, str], rendezvous: Rendezvous) -> tuple[str, int]
         except UsageError:  # a path, or whatever else that backend takes
             return "localhost", 0
     if rendezvous == "c10d":
-        return values.split_endpoint(endpoint or "localhost", C10D_PORT)
+        return values.split_endpoint(endpoint or "localhost", values.C10D_PORT)
     if not endpoint:
         return (
             values.host_name(flags.get("master-addr", Job.master_addr), "--master-addr"),

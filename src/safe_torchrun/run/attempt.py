@@ -71,7 +71,7 @@ class Attempt:
 
     @cached_property
     def _watcher(self) -> Watcher:
-        """Made once the launcher has started, since the first one loads the catalogue."""
+        """Made once the launcher has started, since the first one loads the log reader."""
         return Watcher(
             on_step=lambda: self._from_thread(self.pass_startup),
             on_finding=lambda finding: self._from_thread(lambda: self._found(finding)),

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from safe_torchrun.run.console import Console
 
-if TYPE_CHECKING:  # importing it loads the catalogue
+if TYPE_CHECKING:  # importing it loads the log reader
     from safe_torchrun.diagnose.stream import Stream
 
 _CHUNK = 1 << 18

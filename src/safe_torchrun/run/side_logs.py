@@ -12,7 +12,7 @@ import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # importing it loads the catalogue
+if TYPE_CHECKING:  # importing it loads the log reader
     from safe_torchrun.diagnose.stream import Stream
 
 _AT_EACH_END = 2 << 20  # bytes: start-up is at one end of a long log, and the failure at the other
