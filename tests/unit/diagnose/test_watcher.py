@@ -139,6 +139,22 @@ def test_a_dead_worker_outranks_the_network_in_any_order(failure, name, symptom)
         assert cause(*nodes).signature == name
 
 
+@pytest.mark.parametrize(
+    ("failure", "name"),
+    [
+        ("W1225 api.py:753] Received 1 death signal, shutting down workers\n", "hung-up"),
+        ("free(): invalid pointer\n" + worker_exit(-6), "heap-corrupted"),
+    ],
+)
+def test_an_ending_explains_its_echoes_but_not_a_fault_in_set_up(failure, name):
+    assert cause(ECHO, failure).signature == name
+    assert cause(RDMA + failure).signature == "rdma-route"
+
+
+def test_another_signal_is_no_hang_up():
+    assert cause("W1225 api.py:753] Received 15 death signal, shutting down\n").signature == "stopped"
+
+
 def test_a_worker_that_torchrun_killed_is_not_the_cause():
     forced = "W1225 api.py:916] Unable to shutdown process 77 via 15, forcefully exiting via 9\n"
     summary = "  exitcode  : -9 (pid: {0})\n  traceback : Signal 9 (SIGKILL) received by PID {0}\n"

@@ -171,6 +171,15 @@ SIGNATURES = (
         fix="Ask for more time, or resume from a checkpoint.",
     ),
     Signature(
+        "hung-up",
+        "job",
+        Weight.LIKELY,
+        ("Received 1 death signal", "Received Signals.SIGHUP death signal", "closing signal SIGHUP"),
+        cause="The launcher got SIGHUP, most often because its terminal or SSH connection closed.",
+        fix="Start the job in tmux or screen, or with setsid. nohup is not enough: torchrun installs its "
+        "own handler for SIGHUP.",
+    ),
+    Signature(
         "collective-timeout",
         "job",
         Weight.STALL,
@@ -204,6 +213,28 @@ SIGNATURES = (
         cause="A rank waited in vain for another, usually rank 0, which was busy, stuck or dead.",
         fix="Read that rank's log. Move long one-rank work such as tokenising ahead of the job, or raise "
         "the process group's timeout.",
+    ),
+    Signature(
+        "heap-corrupted",
+        "job",
+        Weight.LIKELY,  # not CRASH: it is also common while a process exits after another error
+        (
+            "double free or corruption",
+            "double free detected in tcache",
+            "free(): invalid",
+            "munmap_chunk(): invalid pointer",
+            "malloc(): corrupted",
+            "malloc(): invalid",
+            "malloc(): memory corruption",
+            "malloc(): unaligned",
+            "malloc(): unsorted double linked list corrupted",
+            "malloc_consolidate():",
+            "corrupted double-linked list",
+            "corrupted size vs. prev_size",
+        ),
+        cause="Native code damaged a process's memory, and the C library aborted it.",
+        fix="Run again with PYTHONFAULTHANDLER=1 to see where, and check that compiled extensions match "
+        "this torch.",
     ),
     Signature(
         "logged-exception",

@@ -196,6 +196,7 @@ SIGNATURES = (
         (
             "EI0006:",
             "Getting socket times out",
+            "wait socket establish timeout",
             "Communication_Error_Get_Socket",
             "EJ0002:",
             "rdma_ping*failed",
