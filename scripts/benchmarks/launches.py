@@ -1,5 +1,6 @@
 """How long a launch takes."""
 
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +30,15 @@ def _compare(launchers: Sequence[str], runs: int, launch: Callable[[str], float]
             times[place].append(launch(launchers[place]))
     for launcher, own in zip(launchers, times, strict=True):
         ratios = [seconds / baseline for seconds, baseline in zip(own, times[0], strict=True)]
-        yield f"{launcher.rpartition('/')[2]} {spread(own)}, {spread(ratios, 'x')}"
+        yield f"{launcher.rpartition('/')[2]} {spread(own)}, {spread(ratios, 'x')}, {_interval(ratios)}"
+
+
+def _interval(values: Sequence[float]) -> str:
+    """Where the true median lies with 95% confidence, by the bootstrap."""
+    draw = random.Random(0)
+    medians = [statistics.median(draw.choices(values, k=len(values))) for _ in range(10_000)]
+    low, *_, high = statistics.quantiles(medians, n=40)
+    return f"median within {low:.3f} to {high:.3f}"
 
 
 def _with_a_dead_network(cluster: Cluster) -> list[Host]:
