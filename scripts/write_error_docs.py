@@ -67,9 +67,13 @@ def case_entry(case: Case) -> list[str]:
         if spellings
     ]
     conditions += [case.given.value] if case.given else []
+    exceptions = (
+        f"the log has `{readable(each)}`" if isinstance(each, str) else each.value for each in case.unless
+    )
+    unless = f", unless {' or '.join(exceptions)}" if case.unless else ""
     others = ", ".join(f"[{name}](#{name})" for name in case.of[1:] if case.of[0] != "script-exception")
     also = f" It is also a case of {others}." if others else ""
-    texts = f"Applies if {', and '.join(conditions)}.{also}", case.cause, f"**Fix.** {case.fix}"
+    texts = f"Applies if {', and '.join(conditions)}{unless}.{also}", case.cause, f"**Fix.** {case.fix}"
     return [f"#### {case.name}", *map(paragraph, texts)]
 
 

@@ -22,6 +22,7 @@ from safe_torchrun.diagnose.cases import (
     loaders,
     machine,
     megatron,
+    mid_run,
     model,
     precision,
     sharding,
@@ -44,6 +45,7 @@ CASES: tuple[Case, ...] = (
     *clusters.CASES,
     *launch.CASES,
     *waiting.CASES,
+    *mid_run.CASES,
     *transports.CASES,
     *loaders.CASES,
     *deepspeed.CASES,
@@ -90,6 +92,7 @@ def choose_case(finding: Finding, known: Container[str | Sign]) -> str:
         if finding.signature in case.of
         and (case.given is None or case.given in known)
         and (not case.log or any(spelling in known for spelling in case.log))
+        and not any(each in known for each in case.unless)
         and (not case.line or has_spelling(finding.line, case.line))
         and (not case.raised_in or any(has_spelling(frame, case.raised_in) for frame in finding.frames[-1:]))
     )

@@ -46,4 +46,5 @@ class Case(Struct, frozen=True):
     log: tuple[str, ...] = ()  # some line of the log has one, as a frame of a traceback may
     raised_in: tuple[str, ...] = ()  # the last frame of the exception's traceback has one
     given: Sign | None = None
+    unless: tuple[str | Sign, ...] = ()  # signs, and spellings of which no line of the log has one
     area: Area | None = None  # if not the signature's

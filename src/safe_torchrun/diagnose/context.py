@@ -41,7 +41,9 @@ def _search(line: str) -> Iterator[str | Sign]:
 
 @cache
 def _index() -> Index[str]:
-    return Index((spelling, spelling) for case in CASES for spelling in case.log)
+    return Index(
+        (each, each) for case in CASES for each in (*case.log, *case.unless) if isinstance(each, str)
+    )
 
 
 @cache

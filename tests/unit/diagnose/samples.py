@@ -1,5 +1,6 @@
 """Lines and logs that several tests share."""
 
+import json
 from pathlib import Path
 
 from safe_torchrun.diagnose.root_cause import root_cause
@@ -12,6 +13,10 @@ ECHO = "node0:7:9 [0] misc/socket.cc:49 NCCL WARN socketProgress: Connection clo
 OUT_OF_MEMORY = "[rank1]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
 STEP = "step 1 loss 0.5\n"
 FRAMES = ('File "train.py", line 3, in <module>',)  # of `traceback`
+
+
+def rows(name):
+    return [json.loads(line) for line in Path(__file__).with_name(name).read_bytes().splitlines()]
 
 
 def traceback(exception, prefix="", file="train.py"):

@@ -1,34 +1,17 @@
 """Whether the advice leads to the fix, and the rules of the table of cases."""
 
-import json
 import re
-from pathlib import Path
 
 import pytest
 
 from safe_torchrun.diagnose.advice import CASES, advise, choose_case
 from safe_torchrun.diagnose.catalogue import CATALOGUE, lookup
 from safe_torchrun.diagnose.context import context_in
-from safe_torchrun.diagnose.explanation import explain_logs
 from safe_torchrun.records.outcome import Finding
 
-from .samples import ECHO, STEP, cause, traceback, worker_exit
-
-
-def rows(name):
-    return [json.loads(line) for line in Path(__file__).with_name(name).read_bytes().splitlines()]
-
+from .samples import ECHO, STEP, cause, rows, traceback, worker_exit
 
 THREADS = rows("advice.jsonl") + rows("fixes.jsonl")
-
-
-@pytest.fixture
-def explained(tmp_path):
-    def explained(log):
-        (tmp_path / "job.log").write_text(log, encoding="utf-8")
-        return explain_logs([str(tmp_path / "job.log")])
-
-    return explained
 
 
 @pytest.mark.parametrize(

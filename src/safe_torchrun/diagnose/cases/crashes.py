@@ -74,6 +74,7 @@ CASES = (
         "cannot-fork",
         ("host-out-of-memory",),
         log=("os.fork()",),
+        line=("Errno 12",),
         cause="There was no memory to start another process, such as a data loader worker.",
         fix="Use fewer data loader workers, or give the job more RAM or swap. On AWS with EFA, set "
         "FI_EFA_USE_HUGE_PAGE=0.",

@@ -5,7 +5,7 @@ from safe_torchrun.diagnose.case import RAISED, Case
 CASES = (
     Case(
         "mkl-threading",
-        (*RAISED, "worker-failed", "child-failed"),
+        ("unknown", "worker-failed", "child-failed", "logged-exception"),
         log=("MKL_THREADING_LAYER=INTEL is incompatible",),
         area="versions",
         cause="Intel's MKL and GNU OpenMP were loaded in an order that MKL rejects.",
@@ -137,7 +137,9 @@ CASES = (
         cause="The workers ran on the system's Python, which lacks this module. The launcher probably "
         "belongs to another Python than your environment.",
         fix="Start it through the environment's interpreter: python -m torch.distributed.run. Or install "
-        "torch in that environment, so that which torchrun points into it.",
+        "torch in that environment, so that which torchrun points into it. If the system's Python is the "
+        "one you meant, as in a container, install the module for it, or add the project's root to "
+        "PYTHONPATH.",
     ),
     Case(
         "module-missing",

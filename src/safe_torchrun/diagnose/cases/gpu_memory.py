@@ -50,9 +50,38 @@ CASES = (
         "sharded state dict.",
     ),
     Case(
+        "logits-too-large",
+        ("out-of-memory",),
+        log=("in convert_to_fp32", "in ForCausalLMLoss"),
+        cause="A GPU ran out of memory for the logits, which take the batch size times the sequence length "
+        "times the vocabulary. Sharding the model does not shrink them.",
+        fix="Lower the batch size (for evaluation too) or the sequence length, or use a fused loss such as "
+        "Liger's (use_liger_kernel). If the job should fit, look in nvidia-smi for other processes on that "
+        "GPU.",
+    ),
+    Case(
+        "predictions-pile-up",
+        ("out-of-memory",),
+        log=("in nested_concat",),
+        cause="A GPU ran out of memory while the Trainer collected the predictions of a whole evaluation on "
+        "it.",
+        fix="Set eval_accumulation_steps, which moves them to the CPU, or keep only what the metric needs "
+        "with preprocess_logits_for_metrics. A smaller evaluation set helps too.",
+    ),
+    Case(
+        "optimizer-too-large",
+        ("out-of-memory",),
+        log=("in _init_group", "in initialize_optimizer_states", "in _multi_tensor_adam"),
+        cause="A GPU ran out of memory for the optimizer's state, which for Adam is twice the size of the "
+        "trainable weights. A smaller batch saves little of that.",
+        fix="Shard it (ZeRO-2, FSDP) over more GPUs, offload the optimizer, use an 8-bit one, or train a "
+        "LoRA. Check with nvidia-smi that the GPU was free.",
+    ),
+    Case(
         "too-large",
         ("out-of-memory",),
         given=Sign.GPUS_FREE,
+        unless=(Sign.TRAINED,),
         cause="The job itself needs more memory than the GPU has.",
         fix="Lower the batch size or sequence length, turn on gradient checkpointing, or shard the model "
         "(FSDP, ZeRO-3). Check that each rank calls torch.cuda.set_device(LOCAL_RANK), so that they do not "
@@ -62,6 +91,7 @@ CASES = (
         "no-room-for-context",
         ("out-of-memory",),
         line=("CUDA error: out of memory",),
+        unless=(Sign.TRAINED,),
         cause="CUDA itself found no free memory, which usually means that the GPU was full before this rank "
         "began to use it.",
         fix="Look in nvidia-smi for other or leftover processes, and end them or choose free GPUs with "
@@ -73,6 +103,7 @@ CASES = (
         "model-too-large",
         ("out-of-memory",),
         log=("in _load_state_dict_into_meta_model", "in _load_pretrained_model", ", in convert"),
+        unless=("in convert_to_fp32",),
         cause="The GPU ran out of memory while the model was being loaded, before any batch.",
         fix="Each rank loads a whole copy: shard it (FSDP, ZeRO-3), load it in bf16 or quantised, or take a "
         "smaller one. Check with nvidia-smi that the GPU was free, and that the ranks do not all load onto "

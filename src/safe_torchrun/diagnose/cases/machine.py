@@ -157,6 +157,7 @@ CASES = (
         ("bus-error",),
         log=("Running tokenizer on dataset", "datasets/arrow_dataset.py"),
         area="job",
+        unless=(Sign.TRAINED,),
         cause="A process touched mapped memory that does not exist. Either /dev/shm is full, or one node "
         "rewrote the data set's cache while another read it.",
         fix="If df -h /dev/shm shows little room, enlarge it (--shm-size=8g). Otherwise tokenise the data "

@@ -67,6 +67,7 @@ CASES = (
         ("unknown",),
         log=("aws-ofi-nccl initialization failed",),
         area="rdma",
+        given=Sign.NO_ERROR,
         cause="NCCL's plugin for EFA did not start.",
         fix="The EFA plugin did not start, so NCCL is on sockets or has no network. Check that fi_info -p "
         "efa finds a device (in Kubernetes, request vpc.amazonaws.com/efa), and that aws-ofi-nccl fits this "

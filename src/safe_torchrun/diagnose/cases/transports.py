@@ -7,6 +7,7 @@ CASES = (
         "gid-on-old-nccl",
         ("rdma-route", "rdma-completion"),
         given=Sign.OLD_NCCL,
+        unless=(Sign.TRAINED,),
         cause="RDMA does not pass between these ports. On RoCE, NCCL before 2.21 uses GID index 0 unless "
         "told otherwise, and that one is rarely routable.",
         fix="On RoCE, set NCCL_IB_GID_INDEX to the v2 entry in show_gids (often 3), or update NCCL. Name "

@@ -1,6 +1,6 @@
 """Why a rank did not come to a collective, as far as the place of the wait shows it."""
 
-from safe_torchrun.diagnose.case import Case
+from safe_torchrun.diagnose.case import Case, Sign
 
 CASES = (
     Case(
@@ -32,20 +32,25 @@ CASES = (
     Case(
         "waiting-for-data",
         ("collective-timeout", "store-timeout"),
-        log=(
-            "in main_process_first",
-            "Running tokenizer on dataset",
-            "in torch_distributed_zero_first",
-            "in _goes_first",
-        ),
+        log=("in main_process_first", "in torch_distributed_zero_first", "in _goes_first"),
         cause="The ranks timed out while one of them prepared the data.",
         fix="Tokenise and cache the data in a run of its own, or raise the timeout (ddp_timeout, or "
         "init_process_group's timeout).",
     ),
     Case(
+        "still-tokenising",
+        ("collective-timeout", "store-timeout"),
+        log=("Running tokenizer on dataset",),
+        unless=(Sign.TRAINED, "Running tokenizer on dataset*100%|"),
+        cause="The ranks timed out before one of them had finished tokenising the data.",
+        fix="Tokenise and cache the data in a run of its own, or raise the timeout (ddp_timeout, or "
+        "init_process_group's timeout). More processes shorten the wait (preprocessing_num_workers).",
+    ),
+    Case(
         "first-collective",
         ("collective-timeout",),
         line=("SeqNum=1,", "SeqNum=2,", "SeqNum=3,", "SeqNum=4,", "SeqNum=5,"),
+        unless=(Sign.TRAINED,),
         cause="One of the job's first collectives timed out. Either the GPUs cannot exchange data, or a rank "
         "was still loading.",
         fix="If the GPUs sat at 100%, try NCCL_P2P_DISABLE=1; if that cures it, turn off PCI ACS and the "

@@ -1,0 +1,12 @@
+import pytest
+
+from safe_torchrun.diagnose.explanation import explain_logs
+
+
+@pytest.fixture
+def explained(tmp_path):
+    def explained(log):
+        (tmp_path / "job.log").write_text(log, encoding="utf-8")
+        return explain_logs([str(tmp_path / "job.log")])
+
+    return explained
