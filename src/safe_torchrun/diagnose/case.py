@@ -17,6 +17,7 @@ class Sign(Enum):
     ONE_NODE = "the job has one node"
     LOOPBACK_MASTER = "a command line in the log gives several nodes a loopback master address"
     OLD_NCCL = "the log names an NCCL release before 2.21"
+    COLLECTIVES_DIFFER = "two ranks timed out in different collectives with the same sequence number"
     NO_ERROR = "no line looks like an error"
     NO_START = "no line looks like an error or a training step"
     # Only a live launch, which looks at the node, can know the rest.

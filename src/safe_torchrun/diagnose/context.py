@@ -13,6 +13,8 @@ _LOOPBACK_MASTER = (
     r"--(?:master[_-]addr|main[_-]process[_-]ip|rdzv[_-]endpoint)[=\s'\",]{1,4}(?:127\.|localhost)"
 )
 _NCCL_VERSION = r"NCCL version 2\.(\d{1,3})\."
+# Not SEND and RECV, which are two halves of one call.
+_COLLECTIVE = r"SeqNum=(?P<count>\d+), OpType=(?!SEND|RECV|COALESCED)(?P<kind>\w+), NumelIn=(?P<size>\d+)"
 _FINDS_ITS_GID = 21  # the first minor release of NCCL 2 that does
 _WORDS_OF_A_MESSAGE = 4  # a shorter spelling, such as CUDA_HOME, is also in healthy output
 
@@ -21,6 +23,18 @@ _WORDS_OF_A_MESSAGE = 4  # a shorter spelling, such as CUDA_HOME, is also in hea
 def context_in(line: str) -> frozenset[str | Sign]:
     """The signs in the line, and those of its spellings that some case looks for in the log."""
     return frozenset(_search(line))
+
+
+def are_different_collectives(one: str, other: str) -> bool:
+    """Whether two ranks' timeouts show that they had come to different calls after equally many.
+
+    Sizes alone may differ because the ranks are in different groups, as the stages of a pipeline are. One
+    element is a barrier or a metric, and no stage's gradients.
+    """
+    first, second = re.search(_COLLECTIVE, one), re.search(_COLLECTIVE, other)
+    if not first or not second or first["count"] != second["count"]:
+        return False
+    return first["kind"] != second["kind"] or (first["size"] == "1") != (second["size"] == "1")
 
 
 def is_known_message(line: str) -> bool:

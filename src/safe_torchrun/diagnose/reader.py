@@ -11,6 +11,7 @@ from safe_torchrun.diagnose.signature import Weight
 from safe_torchrun.diagnose.steps import announces_training, is_step
 from safe_torchrun.diagnose.tally import Tally
 from safe_torchrun.diagnose.tracebacks import HEADER, Part, Tracebacks
+from safe_torchrun.diagnose.unknown_errors import LOOKS_LIKE_ERROR, is_better_evidence
 from safe_torchrun.records.outcome import Finding
 
 MAX_EVIDENCE = 500
@@ -22,26 +23,10 @@ _VERDICT = r"the job failed on node \d+[^:]{0,300}: "
 _TERMINAL_CODES = (
     r"(?:\x1b|\\u001b|\\x1b|\\033|\^\[|ESC)(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b]{0,500}\x07)"
 )
-_LOOKS_LIKE_ERROR = (
-    r"NCCL WARN|\b(?:ERROR|FATAL|[Ee]rror:|[Ff]atal|[Ff]ailed\b(?![=:] ?0))|^\[?E\d{3,4} "
-    r"|(?:torchrun|accelerate|deepspeed): command not found|ssh exited with|OMP: Error"
-    r"|: (?:--|[\w.]+=)\S{0,200}: command not found"  # an argument, after a line that did not continue
-)
-# Errors that only a saved log's fragment needs: in a whole log, a traceback or the launcher reports them.
-_BARE_ERROR = (
-    r"^(?:\[rank\d+\]: )?(?:[a-z_]\w{0,40}\.){1,8}[A-Z][a-z](?!\w*Warning)\w{0,60}: "  # a class of any name
-    r"|(?:^|: +\d+ )Killed(?:\s*$|  )|: bad interpreter|r': command not found"  # the shell's
-    r"|^\s*assert |^[Ee]rror (?:when|while|in|loading) |^command \S{1,80} not found"  # as people quote one
-)
-# Headings and stock phrases that stand around every error.
-_SAYS_NOTHING = (
-    r"(?i)last error:\s*$|\.py FAILED\s*$|error_file:|first observed failure|error_handler:\s*\{"
-    r"|NCCL WARN\s*$|no error file defined|Exception raised from|frame #\d"
-)
 
 # What a library or the launcher prints around a failure.
 _NOT_THE_JOBS_OWN = (
-    rf"[NR]CCL|[Ll]ast error|terminate called|torch[./]distributed|^\[?W\d{{3,4}} |{_LOOKS_LIKE_ERROR}"
+    rf"[NR]CCL|[Ll]ast error|terminate called|torch[./]distributed|^\[?W\d{{3,4}} |{LOOKS_LIKE_ERROR}"
     r"|Killing subprocess \d"  # DeepSpeed's
 )
 
@@ -121,8 +106,13 @@ class Reader:
             return Meaning.FAILURE
         if signature:
             self._tally.clues.add(signature.name)
+        elif "what():" in line and is_known_message(line):
+            # Native code also throws on its way out after another fault, so this may not be the cause.
+            self._tally.add(Finding("logged-exception", _evidence(line)))
+            return Meaning.FAILURE
         elif self._tally.saved:
-            self._note_unknown_error(line)
+            if is_better_evidence(line, self._tally.first_error):
+                self._tally.first_error = _evidence(line)
         elif self.is_just_after_a_fault and line.strip() and not re.search(_NOT_THE_JOBS_OWN, line):
             self.is_just_after_a_fault = False
             self._tally.death.has_gone_on = True
@@ -171,14 +161,6 @@ class Reader:
         frames = tuple(map(_evidence, part.frames))
         self._tally.add(Finding(signature.name, _evidence(part.text, signature), frames=frames), fatal_rank)
 
-    def _note_unknown_error(self, line: str) -> None:
-        if re.search(_SAYS_NOTHING, line):
-            return
-        held = self._tally.first_error
-        telling = "NCCL WARN" in line and "NCCL WARN" not in (held or "")
-        if telling or (held is None and _is_an_error(line)):
-            self._tally.first_error = _evidence(line)
-
     def _read_progress(self, line: str) -> Meaning:
         tally = self._tally
         if is_step(line, tally.announced):
@@ -188,10 +170,6 @@ class Reader:
             tally.announced = True
         yet_to_move = "0" in line and is_step(line.replace("0", "1"), tally.announced)
         return Meaning.STEP if yet_to_move else Meaning.NONE
-
-
-def _is_an_error(line: str) -> bool:
-    return bool(re.search(_LOOKS_LIKE_ERROR, line) or re.search(_BARE_ERROR, line) or is_known_message(line))
 
 
 def _is_many_lines(line: str) -> bool:

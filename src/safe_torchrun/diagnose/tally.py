@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from safe_torchrun.diagnose.case import Sign
 from safe_torchrun.diagnose.catalogue import lookup
+from safe_torchrun.diagnose.context import are_different_collectives
 from safe_torchrun.diagnose.death import Death
 from safe_torchrun.diagnose.matching import match
 from safe_torchrun.diagnose.signature import Weight
@@ -71,6 +72,8 @@ class Tally:
                     return
                 self._fatal_rank = fatal_rank
             elif signature.name in self._findings and signature.name != "logged-exception":
+                if are_different_collectives(self._findings[signature.name].line, finding.line):
+                    self.context.add(Sign.COLLECTIVES_DIFFER)
                 return
             elif ended and "script-exception" in self._findings:
                 self._fatal_rank = ""

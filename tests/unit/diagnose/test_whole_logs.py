@@ -2,7 +2,7 @@
 
 import pytest
 
-from .samples import OUT_OF_MEMORY, STEP, rows, worker_exit
+from .samples import OUT_OF_MEMORY, RDMA, STEP, cause, rows, worker_exit
 
 TIMEOUT = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={}, OpType=ALLREDUCE)\n"
 TOKENISING = "Running tokenizer on dataset (num_proc=16):  40%|████      | 400/1000 [00:04<00:06]\r"
@@ -95,3 +95,36 @@ def test_a_complaint_of_mkl_does_not_hide_the_exception_that_ended_the_job(expla
     complaint = "Error: mkl-service + Intel(R) MKL: MKL_THREADING_LAYER=INTEL is incompatible with libgomp\n"
     assert explained(complaint + worker_exit(1)).root.case == "mkl-threading"
     assert explained(complaint + raised("KeyError: 'text'", "main")).root.case == "key-missing"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "differ"),
+    [
+        ((70, "ALLREDUCE", 4096), (70, "ALLREDUCE", 1), True),
+        ((70, "ALLREDUCE", 4096), (70, "BROADCAST", 4096), True),
+        ((70, "ALLREDUCE", 4096), (70, "ALLREDUCE", 4096), False),
+        ((70, "ALLREDUCE", 4096), (70, "ALLREDUCE", 8192), False),  # two stages of a pipeline
+        ((70, "ALLREDUCE", 4096), (12, "BROADCAST", 4096), False),  # two process groups
+        ((70, "SEND", 4096), (70, "RECV", 4096), False),
+    ],
+)
+def test_two_ranks_timeouts_show_whether_they_took_different_paths(explained, one, other, differ):
+    line = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum={}, OpType={}, NumelIn={}, \n"
+    found = explained(line.format(*one) + line.format(*other)).root
+    assert (found.case == "ranks-in-different-collectives") == differ
+
+
+def test_what_native_code_threw_explains_an_abort_but_does_not_hide_a_broken_transport(explained):
+    thrown = "  what():  CUDA error: initialization error\n" + worker_exit(-6)
+    assert explained(thrown).root.case == "cuda-before-fork"
+    assert cause(RDMA + thrown).signature == "rdma-route"
+
+
+def test_an_error_that_a_case_knows_outweighs_an_earlier_one_that_none_does(explained):
+    log = 'error: must run as root\n    raise RuntimeError("Ninja is required to load C++ extensions")\n'
+    assert explained(log).root.case == "ninja-missing"
+
+
+def test_a_known_message_in_a_healthy_line_does_not_outweigh_an_error(explained):
+    log = "FATAL: the widget jammed\nI dso_loader: libfoo.so: cannot open shared object file\n"
+    assert explained(log).root.line == "FATAL: the widget jammed"

@@ -14,6 +14,22 @@ CASES = (
         "--main_process_ip and --main_process_port too.",
     ),
     Case(
+        "accelerator-too-late",
+        RAISED,
+        line=("You must initialize the accelerate state", "properly initialize your accelerator"),
+        cause="accelerate's logger or state was used before any Accelerator was made.",
+        fix="Create the Accelerator, or PartialState(), first. If a trainer does so, update it together "
+        "with accelerate.",
+    ),
+    Case(
+        "launch-modes",
+        RAISED,
+        line=("Less than two GPU ids were configured", "You can only use one of --cpu"),
+        cause="accelerate's flags and its saved configuration ask for launches that exclude each other.",
+        fix="Run accelerate config again, or pass a --config_file of this job's own. For several GPUs, set "
+        "gpu_ids to all; with DeepSpeed or FSDP, drop --multi_gpu.",
+    ),
+    Case(
         "accelerator-state",
         RAISED,
         line=(
@@ -40,6 +56,7 @@ CASES = (
         line=(
             "requires you to pass at least one of training or evaluation dataloaders",
             "dataloaders passed to*has None as batch size",
+            "Either train_batch_size or train_micro_batch_size_per_gpu",
         ),
         cause="DeepSpeed needs the batch size, and accelerate found no data loader that has one.",
         fix="Pass the loader to prepare together with the model, or set train_micro_batch_size_per_gpu to a "
@@ -84,6 +101,7 @@ CASES = (
             "no extra nodes available via hostfile",
             "Hostfile is empty or not formatted",
             "Hostfile contains a bad entry",
+            "not found in hostfile",
         ),
         cause="DeepSpeed's hostfile is missing or malformed.",
         fix="Pass --hostfile with one line for each node, such as node1 slots=8. On one machine, drop it "
@@ -98,12 +116,24 @@ CASES = (
         "own examples, such as stage3_prefetch_bucket_size.",
     ),
     Case(
+        "hidden-size-unknown",
+        RAISED,
+        line=("has neither hidden_size nor hidden_sizes",),
+        cause="The Trainer sizes DeepSpeed's buckets by the model's hidden_size, which this model's "
+        "configuration lacks.",
+        fix='Update transformers, or give numbers in place of "auto" for the bucket sizes and the '
+        "persistence threshold.",
+    ),
+    Case(
         "auto-not-filled",
         RAISED,
         line=(
             "not supported between instances of str and int",
             "not supported between instances of str and float",
             "not supported between instances of float and str",
+            "could not convert string to float: auto",
+            "invalid literal for int() with base 10: auto",
+            "unsupported operand type(s) for*: int and str",
         ),
         cause="A setting that must be a number is text.",
         fix='In DeepSpeed\'s configuration, replace "auto" with numbers unless the Trainer or accelerate '

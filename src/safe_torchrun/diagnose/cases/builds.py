@@ -140,6 +140,7 @@ CASES = (
             "Not compiled with GPU support",
             "implementation for device cuda*not found",
             "No module named mmcv._ext",
+            "Could not run*with arguments from the CUDA backend",
         ),
         area="versions",
         cause="An extension was installed without its CUDA code.",

@@ -14,11 +14,22 @@ CASES = (
         "trainer and torch.",
     ),
     Case(
+        "schedule-too-short",
+        RAISED,
+        line=("The specified number of total steps is",),
+        cause="The learning-rate scheduler was stepped more often than it was planned for. accelerate steps "
+        "it once for each process.",
+        fix="Multiply its total steps by the number of processes, or pass "
+        "step_scheduler_with_optimizer=False to Accelerator. After resuming with more epochs, make a new "
+        "scheduler.",
+    ),
+    Case(
         "optimizer-state-differs",
         RAISED,
         line=(
             "loaded state dict contains a parameter group",
             "loaded state dict has a different number of parameter groups",
+            "initial_lr is not specified in param_groups",
         ),
         cause="The saved optimizer state is for other parameters than this run trains.",
         fix="Resume with the same model, frozen layers and parallel layout, or load only the weights and "

@@ -57,12 +57,32 @@ CASES = (
         "--oversubscribe. Under Slurm, raise --ntasks-per-node.",
     ),
     Case(
+        "mpi-as-root",
+        RAISED,
+        line=("has detected an attempt to run as root",),
+        cause="Open MPI refuses to run as root.",
+        fix="Pass --allow-run-as-root to mpirun, or run the job as another user.",
+    ),
+    Case(
         "mpi-under-srun",
         RAISED,
         line=("appears to have been direct launched using", "OMPI was not built with SLURM"),
         cause="MPI was started by srun, and the two have no interface in common.",
         fix="Pass --mpi=pmix to srun (srun --mpi=list shows the choices), or start the job with mpirun or "
         "torchrun.",
+    ),
+    Case(
+        "mpi-cannot-start",
+        RAISED,
+        line=(
+            "unable to reliably start one or more daemons",
+            "An error occurred in MPI_Init",
+            "An error occurred in MPI_Init_thread",
+        ),
+        cause="MPI could not start its processes, or they could not reach each other.",
+        fix="Install the same MPI at the same path on every node, and make ssh work between them without a "
+        "prompt. Name the interface that joins them (--mca btl_tcp_if_include). If the job needs no MPI, "
+        "start it with torchrun.",
     ),
     Case(
         "slurm-request",
@@ -73,6 +93,7 @@ CASES = (
             "Invalid generic resource",
             "step creation temporarily disabled, retrying",
             "Job credential expired",
+            "Unable to allocate resources",
         ),
         cause="Slurm cannot give what was asked for.",
         fix="Compare the nodes, tasks, CPUs and GPUs with sinfo and, for srun, with the allocation. torchrun "
@@ -88,6 +109,30 @@ CASES = (
         fix="Under Slurm, start it with srun, and give the option that sets that variable, such as "
         "--ntasks-per-node. Elsewhere, turn off the script's Slurm mode (--launcher slurm, or Lightning's "
         "SLURMEnvironment), and start it with torchrun.",
+    ),
+    Case(
+        "slurm-inherited",
+        RAISED,
+        line=("SLURM_MEM_PER_CPU*mutually exclusive", "CPU binding outside of job step allocation"),
+        cause="srun took over settings from an outer allocation, which do not fit this job.",
+        fix="Submit the job from a login shell rather than from inside another job, or unset the SLURM_ "
+        "variables that the message is about. For the CPU binding, pass --cpu-bind=none.",
+    ),
+    Case(
+        "pod-evicted",
+        RAISED,
+        line=("The node was low on resource",),
+        cause="Kubernetes evicted the pod, because its node ran short of the resource that the line names.",
+        fix="Request that resource for the pod. For ephemeral-storage, put checkpoints and caches (HF_HOME) "
+        "on a volume.",
+    ),
+    Case(
+        "etcd-rendezvous",
+        RAISED,
+        line=("Connection to etcd failed", "rendezvous backend etcd*is not registered"),
+        cause="The launcher cannot use etcd for its rendezvous.",
+        fix="Use --rdzv-backend c10d, which needs no server. For etcd, install python-etcd and start the "
+        "server with --enable-v2.",
     ),
     Case(
         "docker-without-gpus",
@@ -107,6 +152,44 @@ CASES = (
         "a node runs another torch.",
         fix="Choose another --master-port on every node, and end leftover workers. Install the same torch "
         "on all.",
+    ),
+    Case(
+        "local-rank-differs",
+        RAISED,
+        line=("Mismatch in local rank setting",),
+        cause="The script's local_rank argument differs from the LOCAL_RANK that the launcher set. torchrun "
+        "passes no such argument.",
+        fix='Set args.local_rank from int(os.environ["LOCAL_RANK"]), or start the job with deepspeed.',
+    ),
+    Case(
+        "one-process-many-gpus",
+        RAISED,
+        line=(
+            "device_ids can only be None or contain a single element",
+            "Tensors must be on distinct GPU devices",
+            "Tensor list mustn't be larger than",
+        ),
+        cause="One process gave DDP or a collective several GPUs. Each process must use one.",
+        fix="Start one process for each GPU with torchrun, call torch.cuda.set_device(LOCAL_RANK), and pass "
+        "device_ids=[LOCAL_RANK].",
+    ),
+    Case(
+        "port-from-kubernetes",
+        RAISED,
+        line=("invalid literal for int() with base 10: tcp://",),
+        cause="A variable that should hold a port holds a URL. Kubernetes sets NAME_PORT so for every "
+        "service, such as one called master.",
+        fix="Set that variable to a number yourself, rename the service, or set enableServiceLinks to false "
+        "for the pod.",
+    ),
+    Case(
+        "python-as-script",
+        RAISED,
+        line=("source code*cannot contain null bytes", "Non-UTF-8 code starting with*bin/python"),
+        cause="Python tried to run a file that is not a script, most often because the word python follows "
+        "the launcher's flags.",
+        fix="Put the script's name straight after the launcher's flags. For a program or a shell script, "
+        "pass --no-python.",
     ),
     Case(
         "device-from-rank",

@@ -107,6 +107,9 @@ CASES = (
             "CUDA error: invalid configuration argument",
             "CUDA error: invalid resource handle",
             "Triton Error [CUDA]",
+            "cuda runtime error*invalid argument",
+            "HIP error: invalid argument",
+            "too many resources requested for launch",
         ),
         cause="CUDA refused a call. The usual reasons are a tensor that is empty, too large or on another "
         "GPU, and a build that does not fit this GPU.",
@@ -121,6 +124,9 @@ CASES = (
             "CUDA error: operation not supported",
             "CUDA driver error: operation not supported",
             "CUDA error: unknown error",
+            "cuda runtime error*unknown error",
+            "CUDA driver error: device not ready",
+            "CUDA driver error: unknown error",
         ),
         cause="The driver could not carry out a call. A virtual GPU or WSL2 may lack the feature, or the "
         "GPU is full or has failed.",
@@ -134,11 +140,13 @@ CASES = (
             "invalid value for --gpu-architecture",
             "CUFFT_INTERNAL_ERROR",
             "is not defined for option gpu-name",
+            "the GPU program failed to execute",
+            "CUSOLVER_STATUS_INTERNAL_ERROR",
         ),
         area="versions",
         cause="This build of torch or Triton is probably older than the GPU.",
         fix="Install a torch for a newer CUDA release: at least 11.8 for RTX 40 and H100, and 12.8 for RTX "
-        "50 and B200.",
+        "50 and B200. If it has that already, check with nvidia-smi that the GPU is not full.",
     ),
     Case(
         "kernel-too-large",
@@ -148,6 +156,42 @@ CASES = (
         "involved.",
         fix="Lower the kernel's block sizes or num_stages, update the library that has it, or choose "
         "another implementation, such as sdpa attention.",
+    ),
+    Case(
+        "graph-capture",
+        RAISED,
+        line=(
+            "when stream is capturing",
+            "previous error during capture",
+            "capturing stream has unjoined work",
+        ),
+        cause="A call that cannot be recorded ran while a CUDA graph was being captured.",
+        fix="Turn CUDA graphs off (torch.compile's reduce-overhead mode, or enforce_eager for vLLM), or "
+        "update torch and NCCL.",
+    ),
+    Case(
+        "miopen",
+        RAISED,
+        line=("miopenStatusInternalError", "miopenStatusUnknownError"),
+        cause="MIOpen failed, most often because several ranks share its cache, or the home folder is not "
+        "writable.",
+        fix="Set MIOPEN_USER_DB_PATH and MIOPEN_CUSTOM_CACHE_DIR to an empty folder on a local disk. "
+        "Otherwise install a torch whose ROCm release supports this GPU.",
+    ),
+    Case(
+        "ascend-operator",
+        RAISED,
+        line=(
+            "NPU function error",
+            "ACL stream synchronize failed",
+            "EZ9999",
+            "The Inner error is reported as above",
+            "backend extension: torch_npu",
+        ),
+        cause="A call on an Ascend NPU failed. These lines rarely say why.",
+        fix="Source CANN's set_env.sh, and install releases of torch, torch_npu, CANN and the driver that "
+        "belong together. Run again with ASCEND_LAUNCH_BLOCKING=1 to find the operator, and read the logs "
+        "under ~/ascend/log.",
     ),
     Case(
         "compile-failed",

@@ -20,7 +20,7 @@ CASES = (
         cause="Some parameters got no gradient in the last step, and DDP still waits for them.",
         fix="Pass find_unused_parameters=True to DDP (ddp_find_unused_parameters), or freeze or remove the "
         "layers that the loss does not use. TORCH_DISTRIBUTED_DEBUG=DETAIL names them. With gradient "
-        "checkpointing, pass use_reentrant=False.",
+        "checkpointing, pass use_reentrant=False. If it is a published project's model, update the project.",
     ),
     Case(
         "unused-parameters-in-lightning",
@@ -64,9 +64,11 @@ CASES = (
             "DataParallel object has no attribute",
             "DeepSpeedEngine object has no attribute",
             "DistributedDataParallel*but should be",
+            "DataParallel object is not",
         ),
         cause="The model is wrapped for parallel training, and the wrapper lacks the model's own attributes.",
-        fix="Use model.module.NAME, or unwrap it (accelerator.unwrap_model).",
+        fix="Use model.module.NAME, or unwrap it (accelerator.unwrap_model). If a trainer or an example "
+        "script does it, update that.",
     ),
     Case(
         "not-wrapped",
@@ -98,7 +100,11 @@ CASES = (
     Case(
         "modified-in-place",
         RAISED,
-        line=("modified by an inplace operation", "is being modified inplace"),
+        line=(
+            "modified by an inplace operation",
+            "is being modified inplace",
+            "is being used in an in-place operation",
+        ),
         cause="A tensor that the backward pass needs was changed in place. Under DDP, a second forward pass "
         "does that to buffers such as BatchNorm's.",
         fix="If it works on one GPU, pass broadcast_buffers=False to DDP, or use SyncBatchNorm. Otherwise "
@@ -153,6 +159,11 @@ CASES = (
             "Input type (torch.cuda*weight type (torch.FloatTensor)",
             "Input type (torch.FloatTensor) and weight type (torch.cuda",
             "Calculated loss must be on the original device",
+            "All input tensors must be on the same device",
+            "arguments are located on different GPUs",
+            "to have the same device as tensor for argument",
+            "Expected object of device type",
+            "invalid gradient at index*expected device",
         ),
         cause="One operation got tensors that lie on different devices.",
         fix='Under a launcher, drop device_map="auto"; with plain python on several GPUs, start the job with '
@@ -203,6 +214,8 @@ CASES = (
             "flatten tensors with uniform",
             "FlatParameter requires uniform",
             "expects uniform original parameter dtype",
+            "expects uniform gradient dtype",
+            "expects uniform reduce dtype",
         ),
         cause="FSDP flattens each unit's parameters into one tensor, and these differ in type or in being "
         "trainable.",

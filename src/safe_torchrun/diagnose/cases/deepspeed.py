@@ -87,16 +87,20 @@ CASES = (
     Case(
         "config-differs-from-trainer",
         RAISED,
-        line=("DeepSpeed config values that mismatch",),
+        line=("DeepSpeed config values that mismatch", "accelerate config variables will be ignored"),
         cause="DeepSpeed's configuration and the trainer's arguments disagree on the values that the next "
         "lines name.",
-        fix='Set those values to "auto" in the configuration. If they already are, start the job with a '
-        "launcher, and install the transformers and DeepSpeed that the project pins.",
+        fix="Set those values to \"auto\" in DeepSpeed's configuration, and take them out of accelerate's. "
+        "If they already are, start the job with a launcher, and install the transformers and DeepSpeed "
+        "that the project pins.",
     ),
     Case(
         "no-deepspeed-config",
         RAISED,
-        line=("Expected a string path to an existing deepspeed config",),
+        line=(
+            "Expected a string path to an existing deepspeed config",
+            "DeepSpeed requires --deepspeed_config",
+        ),
         cause="DeepSpeed's configuration file is not at the path that was given.",
         fix="Correct the path after --deepspeed, or make it absolute. The file must be on every node.",
     ),
@@ -112,6 +116,13 @@ CASES = (
         fix='Correct that value; if the field is "not permitted", update DeepSpeed. From 0.15, DeepSpeed '
         'refuses the fraction that older transformers makes of "auto" in stage3_prefetch_bucket_size: give '
         "an integer, update transformers, or install deepspeed 0.14.4.",
+    ),
+    Case(
+        "untested-optimizer",
+        RAISED,
+        line=("using an untested ZeRO Optimizer",),
+        cause="ZeRO has not been tested with this optimizer.",
+        fix="Set zero_allow_untested_optimizer to true in DeepSpeed's configuration, or use AdamW.",
     ),
     Case(
         "scheduler-missing",
@@ -151,6 +162,7 @@ CASES = (
             "No valid checkpoint found",
             "failed to resume from checkpoint",
             "Tried to find*but folder does not exist",
+            "len(self.ckpt_list) > 0",
         ),
         cause="The folder lacks the files that resuming needs.",
         fix="Name a checkpoint-N folder that every node can read. DeepSpeed needs its global_step folder, "

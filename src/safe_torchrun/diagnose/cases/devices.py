@@ -133,6 +133,8 @@ CASES = (
             "bf16 precision was requested but not available",
             "Type bf16 is not supported",
             "does not support pure_bf16",
+            "mixed precision requires a GPU",
+            "can only be used on CUDA",
         ),
         area="platform",
         cause="This GPU, or this build of torch, lacks a number format or kernel that the job asks for. "

@@ -99,6 +99,13 @@ CASES = (
         fix="Install setuptools 69.5.1, or update the package that imports it.",
     ),
     Case(
+        "python-too-new",
+        RAISED,
+        line=("mutable default*is not allowed: use default_factory",),
+        cause="The package was written for a Python before 3.11.",
+        fix="Use the Python that the project names, such as 3.10, or update the package in the traceback.",
+    ),
+    Case(
         "python-too-old",
         RAISED,
         line=("unsupported operand type(s) for |: type", "TypeError: type object is not subscriptable"),
@@ -193,6 +200,9 @@ CASES = (
             "got an unexpected keyword argument",
             "takes 1 positional argument but",
             "is used but incompatible",
+            "is already used by a Transformers config",
+            "infer_schema(func): Parameter",
+            "are not used by the model",
         ),
         cause="The code uses a name or an argument that the library does not have. Usually it was written "
         "for another version.",

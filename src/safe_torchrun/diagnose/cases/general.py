@@ -91,6 +91,43 @@ _BY_EXCEPTION = (
         "look above for its error, or for a lack of RAM.",
     ),
     Case(
+        "own-address",
+        RAISED,
+        line=("Error*Cannot assign requested address",),
+        area="network",
+        cause="The process tried to use an address that this node does not have, or it has run out of local "
+        "ports.",
+        fix="Set the master address to one of node 0's own (ip -br addr), and on one machine to 127.0.0.1 "
+        "rather than localhost. Check that /etc/hosts maps the host's name to an address that it has.",
+    ),
+    Case(
+        "not-a-number",
+        RAISED,
+        line=("invalid literal for int()", "could not convert string to float"),
+        cause="Text was read as a number, and is not one.",
+        fix="If the text is empty or a list, look for an environment variable that is unset or has several "
+        "values, such as CUDA_VISIBLE_DEVICES or a Slurm count. If it is part of a file's name, look for a "
+        "stray file in the checkpoint folder. Otherwise correct the setting or the data that holds it.",
+    ),
+    Case(
+        "values-to-unpack",
+        RAISED,
+        line=("values to unpack (expected",),
+        cause="A function returned, or a tensor has, another number of values than the code expects.",
+        fix="If a library returns them, the code was written for another version: install the versions that "
+        "the project pins, or update the project. Otherwise check the shape of the batch and the format of "
+        "the data.",
+    ),
+    Case(
+        "syntax",
+        RAISED,
+        line=("SyntaxError", "IndentationError"),
+        cause="Python cannot read a source file.",
+        fix="If the file is a shell script or a configuration, it stands where the launcher expects a "
+        "Python script. If it is a package's, use a newer Python. Otherwise correct the line above the "
+        "error.",
+    ),
+    Case(
         "recursion",
         RAISED,
         line=("maximum recursion depth exceeded",),
@@ -119,7 +156,26 @@ _BY_EXCEPTION = (
 )
 
 # Packages that change quickly, by their folders. A trainer pins versions of the libraries.
-_LIBRARIES = ("transformers", "accelerate", "peft", "trl", "datasets", "diffusers", "vllm")
+_LIBRARIES = (
+    "transformers",
+    "accelerate",
+    "peft",
+    "trl",
+    "datasets",
+    "diffusers",
+    "vllm",
+    "megatron",
+    "lightning",
+    "pytorch_lightning",
+    "mmcv",
+    "mmengine",
+    "unsloth",
+    "liger_kernel",
+    "flash_attn",
+    "triton",
+    "bitsandbytes",
+    "transformer_engine",
+)
 _TRAINERS = {
     "llamafactory": "LLaMA-Factory",
     "swift": "ms-swift",
@@ -154,6 +210,61 @@ CASES = (
         for folder, name in _TRAINERS.items()
     ),
     Case(
+        "waited-too-long",
+        RAISED,
+        line=("TimeoutError", "timed out", "queue.Empty", "Timeout while waiting", "Timeout waiting"),
+        cause="Something waited in vain: for another rank, a data loader worker, a server or a lock.",
+        fix="Look for an earlier error in whatever it waited for, which the traceback shows. If that was "
+        "only slow, raise the timeout. If it is on another node, check its address and the firewall.",
+    ),
+    Case(
+        "process-vanished",
+        RAISED,
+        line=("EOFError", "DeadLock detected from rank"),
+        cause="A pipe to another process closed, so that process has probably died.",
+        fix="Look above for its error, and in dmesg for a kill for lack of RAM. In a data loader or a map, "
+        "run with no workers. If a file was being read, it was cut short.",
+    ),
+    Case(
+        "cuda-error",
+        RAISED,
+        line=("CUDA error:", "CUDA driver error:", "cuda runtime error (", "HIP error:"),
+        cause="A CUDA call failed, perhaps well before the place where it was reported.",
+        fix="Run again with CUDA_LAUNCH_BLOCKING=1 to find the call, and look for an earlier error on any "
+        "rank. Check that the GPU is not full, and that torch and its extensions are built for this GPU and "
+        "driver. If one GPU always fails, look for Xid lines in dmesg.",
+    ),
+    Case(
+        "import-error",
+        RAISED,
+        line=("ImportError",),
+        cause="A package that the job needs is missing, broken or of the wrong version.",
+        fix="Install or reinstall the package that the message names, in the launcher's environment on "
+        "every node and in the version that the project pins.",
+    ),
+    Case(
+        "sharding-refused",
+        RAISED,
+        line=("FSDP", "fully_shard", "FullyShardedDataParallel", "DTensor"),
+        cause="The error is about FSDP, or about a tensor that it has sharded.",
+        fix="If the message names a setting of FSDP's, correct it. Otherwise update torch, accelerate and "
+        "the trainer together, or try DDP or ZeRO in place of FSDP.",
+    ),
+    Case(
+        "not-supported",
+        RAISED,
+        line=(
+            "NotImplementedError",
+            "is not supported",
+            "does not support",
+            "Error*is not compatible with",
+            "are not currently compatible",
+        ),
+        cause="The job asks for something that this release, or this combination of settings, does not "
+        "support.",
+        fix="Turn off the feature that the message names, or update the library that raised it.",
+    ),
+    Case(
         "index-missing",
         RAISED,
         line=("IndexError",),
@@ -161,5 +272,15 @@ CASES = (
         fix="If it is data, look for an empty or malformed sample, a wrong path, or a rank with no batch. If "
         "it is a list of GPUs or of arguments, compare it with the number of processes. Inside a library, "
         "install the versions that the project pins.",
+    ),
+    Case(
+        "assertion",
+        RAISED,
+        line=("AssertionError",),
+        cause="One of the code's own checks failed.",
+        fix="Read the condition where the traceback ends, and correct the script's setting or its input. If "
+        "it compares counts, check the number of GPUs, the batch size and the data's paths. If it fails "
+        "inside a library or only on several GPUs, update the project, or install the library versions that "
+        "it pins.",
     ),
 )

@@ -90,7 +90,7 @@ CASES = (
     Case(
         "no-room-for-context",
         ("out-of-memory",),
-        line=("CUDA error: out of memory",),
+        line=("CUDA error: out of memory", "runtime error (2)", "CUDA driver error"),
         unless=(Sign.TRAINED,),
         cause="CUDA itself found no free memory, which usually means that the GPU was full before this rank "
         "began to use it.",

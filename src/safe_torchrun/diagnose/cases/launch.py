@@ -178,6 +178,18 @@ CASES = (
         fix='Put the script\'s work under if __name__ == "__main__":.',
     ),
     Case(
+        "start-method",
+        RAISED,
+        line=(
+            "context has already been set",
+            "SemLock created in a fork context",
+            "bad value(s) in fds_to_keep",
+        ),
+        cause="The script and a library disagree on how to start processes.",
+        fix='Call set_start_method once, with force=True, first thing under if __name__ == "__main__":, and '
+        "make queues and locks after it. num_workers=0 avoids it in a data loader.",
+    ),
+    Case(
         "cannot-pickle",
         RAISED,
         line=("Can't pickle", "cannot pickle", "Can't get local object"),

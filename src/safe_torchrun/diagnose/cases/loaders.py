@@ -84,8 +84,8 @@ CASES = (
     Case(
         "damaged-sample",
         RAISED,
-        line=("cannot identify image file", "image file is truncated"),
-        cause="An image of the data set is damaged, or is not an image.",
+        line=("cannot identify image file", "image file is truncated", "DECORDError", "!_src.empty()"),
+        cause="An image or a video of the data set is missing or damaged.",
         fix="Open every file once to find it, and fetch it again or skip it. "
         "ImageFile.LOAD_TRUNCATED_IMAGES = True accepts files that were cut short.",
     ),

@@ -16,6 +16,14 @@ _FAILED_WRITE = (
 
 CASES = (
     Case(
+        "watch-limit",
+        RAISED,
+        line=("inotify watch limit reached", "inotify instance limit reached"),
+        cause="The user's limit of watched files is reached. No disk is full.",
+        fix="Raise fs.inotify.max_user_watches with sysctl, or close the programs that watch many files, "
+        "such as an editor or wandb.",
+    ),
+    Case(
         "disk-quota",
         RAISED,
         line=("Disk quota exceeded", "os error 122"),
@@ -102,6 +110,20 @@ CASES = (
         "tmp-checkpoint, update transformers, whose Trainer had this race.",
     ),
     Case(
+        "file-locked",
+        RAISED,
+        line=(
+            "unable to lock file",
+            "database is locked",
+            "The file lock*could not be acquired",
+            "MDB_READERS_FULL",
+            "does not appear to support flock",
+        ),
+        cause="A file could not be locked. Another rank or job holds it, or the file system has no locks.",
+        fix="Put the file or cache on a local disk, and let only one rank write it. For HDF5 files that are "
+        "only read, set HDF5_USE_FILE_LOCKING=FALSE; for LMDB, pass lock=False.",
+    ),
+    Case(
         "shared-cache",
         RAISED,
         line=(
@@ -118,6 +140,15 @@ CASES = (
         fix="Put the cache on a local disk of each node (TRITON_CACHE_DIR, HF_MODULES_CACHE, "
         "HF_DATASETS_CACHE, TMPDIR), or let one rank fill it first, and update filelock. For "
         "transformers_modules, also take any dot out of the model folder's name.",
+    ),
+    Case(
+        "file-system-lacks-it",
+        RAISED,
+        line=("[Errno 38]", "[Errno 95]", "[Errno 27]", "Invalid cross-device link"),
+        cause="A file system lacks an operation that the job needs, as mounted buckets and some network "
+        "disks do.",
+        fix="Write the output and the caches (HF_HOME, TMPDIR) to a local disk, and copy the results "
+        "afterwards.",
     ),
     Case(
         "thread-limit",

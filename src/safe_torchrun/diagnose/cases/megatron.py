@@ -45,7 +45,11 @@ CASES = (
     Case(
         "layers-not-divisible",
         RAISED,
-        line=("must be a multiple of*tensor_model_parallel_size", "num_layers*divisible by*pipeline"),
+        line=(
+            "must be a multiple of*tensor_model_parallel_size",
+            "num_layers*divisible by*pipeline",
+            "must be divisible by tensor parallel size",
+        ),
         cause="The model's heads or layers cannot be split evenly in this parallel layout.",
         fix="Choose a tensor-parallel size that divides the attention and key-value heads, and a pipeline "
         "size that divides the layers.",

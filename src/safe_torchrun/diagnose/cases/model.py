@@ -33,6 +33,8 @@ CASES = (
             "unexpected EOF, expected",
             "model_proto->ParseFromArray",
             "expected value at line 1 column 1",
+            "file signature not found",
+            "A load persistent id instruction",
         ),
         cause="A checkpoint or tokenizer file is incomplete or damaged: a download or a save was cut short, "
         "several ranks wrote it at once, or it is a Git LFS pointer.",
@@ -73,7 +75,7 @@ CASES = (
         line=("loss scale already at minimum", "Minimum loss scale reached"),
         cause="The gradients overflow in fp16 at every loss scale.",
         fix="Train in bf16 if the GPU has it, or in fp32. Otherwise lower the learning rate, and look for "
-        "NaN in the data.",
+        "NaN in the data. If the loss was fine until then, set a small fixed loss_scale.",
     ),
     Case(
         "half-on-cpu",
@@ -97,6 +99,9 @@ CASES = (
             "output tensor must have the same type",
             "must be on the same device and the same dtype",
             "attempting to assign a gradient with dtype",
+            "to have the same dtype",
+            "source and destination dtypes match",
+            "must have same dtype, device, and layout",
         ),
         cause="One operation got tensors of different number formats.",
         fix="Use one precision (fp16 or bf16) in the model, the trainer and the DeepSpeed configuration, "
@@ -107,7 +112,12 @@ CASES = (
     Case(
         "meta-tensor",
         RAISED,
-        line=("Cannot copy out of meta tensor", "is on the meta device, we need a"),
+        line=(
+            "Cannot copy out of meta tensor",
+            "is on the meta device, we need a",
+            "should be materialized from meta device",
+            "cannot be called on meta tensors",
+        ),
         cause="Some parameters were never loaded: they are still on the meta device.",
         fix="Load without device_map and low_cpu_mem_usage, or make room so that nothing is offloaded. "
         "Check that the checkpoint has every weight. With FSDP, pass a param_init_fn that calls to_empty; "
@@ -120,8 +130,10 @@ CASES = (
             "Tensors must be contiguous",
             "must be non-overlapping and dense",
             "trying to save a non contiguous tensor",
+            "view size is not compatible with input tensor",
         ),
-        cause="A collective or a save got a tensor that is a view, such as a slice or a transpose.",
+        cause="A collective, a save or a view got a tensor that is not contiguous, such as a slice or a "
+        "transpose.",
         fix="Call .contiguous() on the tensor or parameter first. If a library makes the call, update that "
         "library.",
     ),
@@ -156,6 +168,8 @@ CASES = (
             "Client Error: Too Many Requests",
             "Can't load tokenizer for",
             "Couldn't reach*on the Hub",
+            "CERTIFICATE_VERIFY_FAILED",
+            "urlopen error",
         ),
         cause="A model or data set could not be fetched.",
         fix="Check the name or local path, and log in if it is gated. On nodes without internet, download it "
@@ -256,6 +270,11 @@ CASES = (
             "Sizes of tensors must match",
             "to match target batch_size",
             "expected input*channels",
+            "must match the existing size",
+            "cannot be broadcast to indexing result",
+            "does not match the shape of the indexed tensor",
+            "Attention mask should be of size",
+            "invalid gradient at index*expected shape",
         ),
         cause="Two tensors do not have the shapes that the operation needs.",
         fix="If the script is as its authors published it, install the library versions that they pin. "

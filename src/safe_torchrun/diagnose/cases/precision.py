@@ -56,9 +56,11 @@ CASES = (
             "FlashAttention2 has been toggled on",
             "name flash_attn*is not defined",
             "No module named flash_attn",
+            "does not support Flash Attention",
         ),
         area="versions",
-        cause="The model asks for flash-attn, which is not installed or does not fit this torch.",
+        cause="The job asks for flash-attn, which is not installed, or does not fit this torch or this "
+        "model.",
         fix="Install flash-attn 2 for this torch and CUDA release (pip install flash-attn "
         "--no-build-isolation), or choose the sdpa attention.",
     ),

@@ -34,6 +34,7 @@ CASES = (
             "FSDP-managed module unexpectedly has parameters on",
             "module has CPU parameters or buffers when",
             "FSDP only supports single device modules",
+            "should be materialized on CPU",
         ),
         cause="FSDP found parameters on another device than the rank's GPU.",
         fix="Call torch.cuda.set_device(LOCAL_RANK), and pass device_id to FSDP. Load the model without "
@@ -56,6 +57,22 @@ CASES = (
         "steps, on every rank.",
     ),
     Case(
+        "checkpointed-twice",
+        RAISED,
+        line=("activation_checkpointing in FSDP config and the gradient_checkpointing",),
+        cause="Gradient checkpointing is turned on both in the trainer and in FSDP's configuration.",
+        fix="Keep activation_checkpointing in FSDP's configuration, and turn the trainer's "
+        "gradient_checkpointing off.",
+    ),
+    Case(
+        "fsdp-order",
+        RAISED,
+        line=("Forward order differs across ranks",),
+        cause="The ranks ran different layers, or the same ones in another order, which FSDP does not allow.",
+        fix="Run the same modules on every rank: give text-only batches a dummy image, and generate with "
+        "synced_gpus=True. Or keep the layers that only some batches use in one FSDP unit with the rest.",
+    ),
+    Case(
         "sharded-save",
         RAISED,
         line=("data pointer on an invalid python storage",),
@@ -70,6 +87,16 @@ CASES = (
         cause="DDP was promised a static graph, and this step used other parameters than the first.",
         fix="Turn static_graph off, and pass find_unused_parameters=True. With gradient checkpointing, pass "
         "use_reentrant=False.",
+    ),
+    Case(
+        "reducer-confused",
+        RAISED,
+        line=("INTERNAL ASSERT FAILED*reducer.cpp", "gradient which is undefined, but still allreduced"),
+        cause="DDP's bookkeeping of gradients does not fit this backward pass, as happens with static_graph "
+        "under gradient accumulation, or with parameters that only some steps use.",
+        fix="Turn static_graph off, and pass find_unused_parameters=True. Run one forward pass of the "
+        "wrapper for each backward pass, and give gradient checkpointing use_reentrant=False. Otherwise "
+        "update torch.",
     ),
     Case(
         "lazy-modules",
@@ -97,10 +124,24 @@ CASES = (
     Case(
         "rank-outside-group",
         RAISED,
-        line=("global rank*is not part of the group", "global rank*is not part of group"),
-        cause="A collective named a rank that is not in its group.",
+        line=(
+            "global rank*is not part of the group",
+            "global rank*is not part of group",
+            "is not registered, please create group",
+            "Could not resolve the process group",
+        ),
+        cause="A collective named a rank that is not in its group, or a group that this process does not "
+        "have.",
         fix="Give src and dst as global ranks (dist.get_global_rank), and call new_group on every rank, in "
-        "the same order.",
+        "the same order. Use no group after destroy_process_group.",
+    ),
+    Case(
+        "collective-arguments",
+        RAISED,
+        line=("Invalid function argument. Expected parameter", "gather_list*must NOT be specified"),
+        cause="A collective got something other than the tensor or list that it takes on this rank.",
+        fix="Turn numbers into tensors on the rank's GPU, or use all_gather_object. Give gather its list on "
+        "the destination rank only.",
     ),
     Case(
         "gather-sizes",
@@ -145,8 +186,14 @@ CASES = (
     Case(
         "loss-per-gpu",
         RAISED,
-        line=("grad can be implicitly created only for scalar",),
-        cause="The loss is not one number. Under DataParallel, it has one for each GPU.",
-        fix="Call loss.mean().backward(), or start the job with torchrun.",
+        line=(
+            "grad can be implicitly created only for scalar",
+            "elements cannot be converted to Scalar",
+            "only one element tensors can be converted",
+        ),
+        cause="A tensor of several numbers was used as one. Under DataParallel, or after a gather, a loss "
+        "has one for each GPU.",
+        fix="Take its .mean() before backward or .item(), or start the job with torchrun in place of "
+        "DataParallel.",
     ),
 )

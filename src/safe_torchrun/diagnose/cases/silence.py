@@ -147,6 +147,17 @@ CASES = (
         "hangs, try NCCL_P2P_DISABLE=1, and between nodes set NCCL_SOCKET_IFNAME.",
     ),
     Case(
+        "silent-traceback",
+        ("unknown",),
+        log=(".py, line*, in",),
+        given=Sign.NO_ERROR,
+        cause="The log has frames of a traceback, and no exception.",
+        fix="If the traceback is cut off, pass the whole log. If it shows a worker that hangs, read its "
+        "last frames. In init_process_group or new_group, check the master address and the world size, and "
+        "set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME. In the first collective, try NCCL_P2P_DISABLE=1. In "
+        "a later one, give every rank the same batches, branches and saves.",
+    ),
+    Case(
         "silent",
         ("unknown",),
         given=Sign.NO_ERROR,

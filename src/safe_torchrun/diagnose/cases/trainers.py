@@ -124,6 +124,7 @@ CASES = (
             "max_steps has to be specified",
             "specify max_steps in streaming mode",
             "max_steps must be set to a positive value",
+            "IterableDataset has no len()",
         ),
         cause="A streamed data set has no length, so the trainer cannot count its steps.",
         fix="Set max_steps, or turn streaming off.",
@@ -135,6 +136,16 @@ CASES = (
         cause="Weights & Biases has no key, and a worker has no terminal to ask for one.",
         fix="Run wandb login or set WANDB_API_KEY on every node. To do without, pass --report_to none or "
         "set WANDB_MODE=disabled.",
+    ),
+    Case(
+        "tracker-failed",
+        RAISED,
+        line=("wandb.errors", "wandb.sdk"),
+        cause="The experiment tracker failed, most often because this node has no internet or several ranks "
+        "started it.",
+        fix="Call wandb.init and wandb.log on rank 0 only. On a node without internet, set "
+        "WANDB_MODE=offline, or pass --report_to none. If it is only slow to start, raise "
+        "WANDB__SERVICE_WAIT.",
     ),
     Case(
         "accelerate-config",

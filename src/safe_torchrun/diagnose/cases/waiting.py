@@ -4,6 +4,29 @@ from safe_torchrun.diagnose.case import Case, Sign
 
 CASES = (
     Case(
+        "stopped-at-a-lock",
+        ("stopped",),
+        log=("utils/file_baton.py",),
+        area="job",
+        cause="The job was stopped while torch waited for the lock on an extension's build folder.",
+        fix="An earlier build left that lock. Delete ~/.cache/torch_extensions, or set TORCH_EXTENSIONS_DIR "
+        "to a folder on a local disk.",
+    ),
+    Case(
+        "stopped-at-the-rendezvous",
+        ("stopped",),
+        log=(
+            "in next_rendezvous",
+            "in _create_c10d_store",
+            "in _store_based_barrier",
+            "in _env_rendezvous_handler",
+        ),
+        cause="The job was stopped while its processes waited for each other.",
+        fix="Start as many nodes and processes as --nnodes and the world size say, each with a rank of its "
+        "own, and all with node 0's address and the same port. If that is so, open the port in node 0's "
+        "firewall. On one machine, use --standalone.",
+    ),
+    Case(
         "exit-barrier",
         ("store-timeout", "stopped"),
         log=("Error waiting on exit barrier",),
@@ -12,6 +35,25 @@ CASES = (
         "finish too.",
         fix="End the script with dist.barrier() and destroy_process_group(), so that no node leaves while "
         "another still saves or evaluates.",
+    ),
+    Case(
+        "interrupted",
+        ("stopped",),
+        line=("KeyboardInterrupt", "SIGINT", "Received 2 death signal", "got signal: 2"),
+        cause="Someone pressed Ctrl-C, so these lines show where the job was, and no fault.",
+        fix="If it had hung before its first step, try NCCL_P2P_DISABLE=1 on one machine; between nodes, "
+        "set NCCL_SOCKET_IFNAME and try NCCL_IB_DISABLE=1. If it had hung later, give every rank the same "
+        "batches, branches and saves. Next time, run py-spy dump on each worker before you stop it.",
+    ),
+    Case(
+        "ranks-in-different-collectives",
+        ("collective-timeout",),
+        given=Sign.COLLECTIVES_DIFFER,
+        cause="The ranks timed out in different collectives at the same count, so they took different paths "
+        "through the code. A longer timeout will not help.",
+        fix="Give every rank the same number of batches (drop_last=True, or DDP's join), and let none skip "
+        "a batch or a backward pass alone. Make all of them evaluate, log metrics and save at the same "
+        "step. If a trainer decides those, update it.",
     ),
     Case(
         "waiting-for-a-save",
@@ -67,7 +109,8 @@ CASES = (
         "worked alone: preprocessing, evaluating or saving.",
         fix="Raise the timeout (init_process_group's timeout, or ddp_timeout), or move that work out of the "
         "job. If no rank was busy, look for a barrier, a save or a logged metric that only some ranks "
-        "reach, and for ranks with fewer batches. If no step ever ran, try NCCL_P2P_DISABLE=1.",
+        "reach, and for ranks with fewer batches. If no step ever ran, try NCCL_P2P_DISABLE=1. If a trainer "
+        "runs the loop, update it and its libraries.",
     ),
     Case(
         "watchdog-stuck",
@@ -79,7 +122,7 @@ CASES = (
         "TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC or set TORCH_NCCL_ENABLE_MONITORING=0. If no step ever ran, try "
         "NCCL_P2P_DISABLE=1. If it stops at the same step each time, give every rank the same number of "
         "batches; with a streamed data set, try dispatch_batches: false. Otherwise find the stuck call with "
-        "py-spy dump --native.",
+        "py-spy dump --native. If a trainer runs the loop, update it and its libraries.",
     ),
     Case(
         "gloo-timeout",
@@ -90,7 +133,7 @@ CASES = (
         fix="If one rank works or saves alone for long, raise the timeout (init_process_group's timeout, or "
         "ddp_timeout). Otherwise read the other ranks' logs, and make every rank call the same collectives "
         "for the same number of batches. If no collective ever passed, set GLOO_SOCKET_IFNAME on every "
-        "node, and open the firewall between them.",
+        "node, and open the firewall between them. If a trainer runs the loop, update it and its libraries.",
     ),
     Case(
         "sharded-timeout",
@@ -102,7 +145,8 @@ CASES = (
         "batches. Run the same layers on all: give text-only batches a dummy image, mark expert blocks with "
         "set_z3_leaf_modules, or use ZeRO-2. If one rank is only slow, raise the timeout (ddp_timeout); if "
         "its GPU is nearly full, lower the batch size. If no step ever ran, try NCCL_P2P_DISABLE=1, and "
-        "between nodes check NCCL_SOCKET_IFNAME and RDMA.",
+        "between nodes check NCCL_SOCKET_IFNAME and RDMA. If a trainer runs the loop, update it and its "
+        "libraries.",
     ),
     Case(
         "broadcast-timeout",
@@ -113,6 +157,7 @@ CASES = (
         fix="If rank 0 was busy, raise the timeout (init_process_group's timeout, or ddp_timeout). If it "
         "evaluates alone, call model.module rather than the DDP wrapper, whose forward pass broadcasts. "
         "Otherwise make every rank save, log metrics and stop at the same step. If no step ever ran, try "
-        "NCCL_P2P_DISABLE=1, and between nodes check NCCL_SOCKET_IFNAME.",
+        "NCCL_P2P_DISABLE=1, and between nodes check NCCL_SOCKET_IFNAME. If a trainer runs the loop, update "
+        "it and its libraries.",
     ),
 )

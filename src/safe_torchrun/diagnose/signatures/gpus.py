@@ -43,9 +43,10 @@ SIGNATURES = (
         ),
         cause="Two ranks use the same GPU.",
         fix="Start no more processes than there are visible GPUs. Call torch.cuda.set_device(LOCAL_RANK) "
-        "before the first collective, and do not put every rank on cuda:0 or set CUDA_VISIBLE_DEVICES to one "
-        "GPU. Give a vLLM server other GPUs than the trainer. MIG slices of one GPU count as one. If the "
-        "ranks are on different machines, give each machine its own NCCL_HOSTID.",
+        "before the first collective, and do not put every rank on cuda:0 or set CUDA_VISIBLE_DEVICES to "
+        "one GPU. If a trainer chooses the GPUs, update it. Give a vLLM server other GPUs than the trainer. "
+        "MIG slices of one GPU count as one. If the ranks are on different machines, give each machine its "
+        "own NCCL_HOSTID.",
         remedies=("fewer-processes", "host-id"),
     ),
     Signature(

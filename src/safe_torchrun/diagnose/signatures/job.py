@@ -183,12 +183,13 @@ SIGNATURES = (
         ),
         cause="A collective timed out. Usually some rank never joined it, because it was slow, dead or on "
         "another path through the code; less often, the link between the GPUs stalled.",
-        fix="If one rank does long work alone (preprocessing, evaluation, saving), move it out of the job or "
-        "raise the timeout (init_process_group's timeout, or ddp_timeout). If it stops at the same step each "
-        "time, give every rank the same number of batches and the same branches, and log or gather metrics "
-        "on all. If no step ever ran, try NCCL_P2P_DISABLE=1, and between nodes check NCCL_SOCKET_IFNAME. If "
-        "it stops at random, look on every rank for an earlier error such as out of memory or a sample that "
-        "is too long, then update NCCL and try other GPUs. py-spy dump shows where a rank is stuck.",
+        fix="If one rank does long work alone (preprocessing, evaluation, saving), move it out of the job "
+        "or raise the timeout (init_process_group's timeout, or ddp_timeout). If it stops at the same step "
+        "each time, give every rank the same number of batches and the same branches, and log or gather "
+        "metrics on all; if a trainer decides those, update it. If no step ever ran, try "
+        "NCCL_P2P_DISABLE=1, and between nodes check NCCL_SOCKET_IFNAME. If it stops at random, look on "
+        "every rank for an earlier error such as out of memory or a sample that is too long, then update "
+        "NCCL and try other GPUs. py-spy dump shows where a rank is stuck.",
     ),
     Signature(
         "store-timeout",
@@ -276,8 +277,8 @@ SIGNATURES = (
         fix="The worker's own error is above the launcher's summary, or under --log-dir; running the script "
         "as one process shows it too. If there is none, check that there are no more processes than GPUs, "
         "and that neither RAM (dmesg) nor the GPUs (nvidia-smi) are full: end leftover processes, or lower "
-        "the batch size. Then check the paths of the data and the model, and install the library versions "
-        "that the project pins.",
+        "the batch size. Then check the paths of the data and the model from the folder that the job starts "
+        "in, and install the library versions that the project pins.",
         unless=(
             "exitcode: -15",
             "exitcode: -2)",

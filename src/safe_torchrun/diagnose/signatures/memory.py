@@ -24,6 +24,8 @@ SIGNATURES = (
             "CUBLAS_STATUS_ALLOC_FAILED",
             "Cuda failure*cudaErrorMemoryAllocation",
             "MPS backend out of memory",
+            "runtime error (2) : out of memory",
+            "CUDA driver error: out of memory",
         ),
         cause="A GPU ran out of memory.",
         fix="Lower the batch size (for evaluation too), sequence length or image size, and turn on gradient "
