@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from safe_torchrun.diagnose.advice import CASES
 from safe_torchrun.diagnose.case import RAISED, Sign
-from safe_torchrun.diagnose.matching import Index
+from safe_torchrun.diagnose.matching import Index, begins_with
 
 _NODE_COUNT = r"--(?:nnodes|num[_-]machines|num[_-]nodes)[=\s'\",]{1,4}(\d{1,6})\b(?!:)"
 _LOOPBACK_MASTER = (
@@ -16,7 +16,7 @@ _NCCL_VERSION = r"NCCL version 2\.(\d{1,3})\."
 # Not SEND and RECV, which are two halves of one call.
 _COLLECTIVE = r"SeqNum=(?P<count>\d+), OpType=(?!SEND|RECV|COALESCED)(?P<kind>\w+), NumelIn=(?P<size>\d+)"
 _FINDS_ITS_GID = 21  # the first minor release of NCCL 2 that does
-_WORDS_OF_A_MESSAGE = 4  # a shorter spelling, such as CUDA_HOME, is also in healthy output
+_WORDS_OF_A_MESSAGE = 4  # healthy output has shorter spellings too, though not at the start of a line
 
 
 @lru_cache(maxsize=128)  # every rank prints the same frames
@@ -39,7 +39,9 @@ def are_different_collectives(one: str, other: str) -> bool:
 
 def is_known_message(line: str) -> bool:
     """Whether the line is an exception's message without its class, as a logger or a person quotes one."""
-    return bool(_messages().find(line)) and "warn" not in line.lower()
+    found = _messages().find(line)
+    is_known = any(len(each.split()) >= _WORDS_OF_A_MESSAGE or begins_with(line, each) for each in found)
+    return is_known and "warn" not in line.lower()
 
 
 def _search(line: str) -> Iterator[str | Sign]:
@@ -63,4 +65,4 @@ def _index() -> Index[str]:
 @cache
 def _messages() -> Index[str]:
     spellings = (spelling for case in CASES if RAISED[0] in case.of for spelling in case.line)
-    return Index((each, each) for each in spellings if len(each.split()) >= _WORDS_OF_A_MESSAGE)
+    return Index((each, each) for each in spellings if " " in each)

@@ -38,6 +38,10 @@ def has_spelling(line: str, spellings: Iterable[str]) -> bool:
     return any(_contains(text, _pieces(spelling)) for spelling in spellings)
 
 
+def begins_with(line: str, spelling: str) -> bool:
+    return line.lower().translate(_IGNORED).startswith(_pieces(spelling)[0])
+
+
 def match(line: str, clues: Container[str] = ()) -> Signature | None:
     """The heaviest signature that fits. `clues` names the benign signatures seen so far."""
     fitting = [

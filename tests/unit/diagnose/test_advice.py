@@ -130,6 +130,8 @@ def test_frames_are_the_failing_rank_s_and_include_the_script_s_last():
     ("line", "case"),
     [
         ("12:00:01 no_sync context manager is incompatible with gradient partitioning", "zero-no-sync"),
+        ("can't pickle dict_keys objects", "cannot-pickle"),
+        ("the cache is off, since it can't pickle a lambda", "silent"),
         ("CUDA_HOME=/usr/local/cuda", "silent"),
         ("UserWarning: libjpeg.so.9: cannot open shared object file", "silent"),
     ],

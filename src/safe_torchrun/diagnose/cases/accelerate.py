@@ -30,6 +30,15 @@ CASES = (
         "gpu_ids to all; with DeepSpeed or FSDP, drop --multi_gpu.",
     ),
     Case(
+        "save-hook",
+        RAISED,
+        line=("pop from empty list",),
+        cause="Something was taken from an empty list. In a save or load hook of accelerate's, the weights "
+        "are empty under DeepSpeed, which saves them itself.",
+        fix="In such a hook, call weights.pop() only if the list is not empty, or update the training "
+        "script. Elsewhere, look for a list of data or files that is empty on this rank.",
+    ),
+    Case(
         "accelerator-state",
         RAISED,
         line=(
@@ -60,7 +69,8 @@ CASES = (
         ),
         cause="DeepSpeed needs the batch size, and accelerate found no data loader that has one.",
         fix="Pass the loader to prepare together with the model, or set train_micro_batch_size_per_gpu to a "
-        "number in DeepSpeed's configuration.",
+        "number in DeepSpeed's configuration. If the script was not written for DeepSpeed, turn that off "
+        "with accelerate config.",
     ),
     Case(
         "placeholder-optimizer",
@@ -70,7 +80,8 @@ CASES = (
         "replaced it.",
         fix="Start one process for each GPU with a launcher (NPROC_PER_NODE for ms-swift), or drop "
         "DeepSpeed's configuration on one GPU. Or take the optimizer and scheduler out of that "
-        "configuration. Build no real scheduler on the placeholder, and use only what prepare returns.",
+        "configuration. Build no real scheduler on the placeholder, and use only what prepare returns. If "
+        "the Trainer does so, update transformers and accelerate.",
     ),
     Case(
         "engine-without-optimizer",

@@ -125,6 +125,16 @@ CASES = (
         "offloading, needs none of this.",
     ),
     Case(
+        "cuda-library-missing",
+        ("cuda-libraries",),
+        line=("cannot open shared object",),
+        cause="A CUDA library of the name in the line is not installed, or not on the search path.",
+        fix="If the number in its name is not that of torch.version.cuda, install the build of the "
+        "importing package that fits this torch. Otherwise find the library (pip puts it under "
+        "site-packages/nvidia), and add its folder to LD_LIBRARY_PATH. A name without a number needs a link "
+        "to the numbered file, or the CUDA toolkit.",
+    ),
+    Case(
         "toolkit-differs",
         ("cuda-libraries",),
         line=("version torch was compiled with", "version that was used to compile"),

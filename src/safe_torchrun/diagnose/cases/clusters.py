@@ -40,6 +40,16 @@ CASES = (
         "forks its workers, set FI_EFA_FORK_SAFE=1 or start them with spawn. Then update the EFA installer.",
     ),
     Case(
+        "tcpx-plugin",
+        ("peer-gone", "nccl-error", "nccl-system-error", "unknown"),
+        log=("WARN NET/FasTrak", "WARN NET/GPUDirectTCPX"),
+        area="rdma",
+        cause="The network plugin for Google Cloud's GPUDirect-TCPX failed.",
+        fix="Read the peer's log, since it may have died first. Check that the receive-datapath manager "
+        "runs beside the job, and that its release fits the plugin and NCCL. NCCL_NET=Socket on every node "
+        "avoids the plugin, at a large cost in speed.",
+    ),
+    Case(
         "deepep-timeout",
         RAISED,
         line=("DeepEP error*timeout",),

@@ -9,8 +9,8 @@ CASES = (
         line=("exitcode: -8", "return code = -8", "SIGFPE", "Floating point exception", "Caught signal 8"),
         cause="Native code divided by zero. Old releases of cuBLAS do so on H20 GPUs.",
         fix="On an H20, update torch, or install nvidia-cublas-cu12 12.4.5.8 or later; until then, avoid "
-        "bf16. Elsewhere, run again with PYTHONFAULTHANDLER=1 to see where, and look for an empty batch or "
-        "tensor.",
+        "bf16 and TF32 (allow_tf32 = False). Elsewhere, run again with PYTHONFAULTHANDLER=1 to see where, "
+        "and look for an empty batch or tensor.",
     ),
     Case(
         "cpu-lacks-instruction",
@@ -36,7 +36,7 @@ CASES = (
     ),
     Case(
         "worker-after-timeout",
-        ("worker-failed", "child-failed"),
+        ("worker-failed", "child-failed", "unknown"),
         log=("Socket Timeout",),
         cause="A worker gave up waiting for the others at the store.",
         fix="If one rank prepares the data alone, do that in a run of its own, or raise the timeout "

@@ -57,7 +57,7 @@ _BY_EXCEPTION = (
     Case(
         "attribute-missing",
         RAISED,
-        line=("AttributeError*object has no attribute",),
+        line=("object has no attribute",),
         cause="An object lacks an attribute that the code expects.",
         fix="If the class is a library's, the code was probably written for another version: install the "
         "versions that the project pins, or update the project and the libraries in the traceback together. "
@@ -212,10 +212,18 @@ CASES = (
     Case(
         "waited-too-long",
         RAISED,
-        line=("TimeoutError", "timed out", "queue.Empty", "Timeout while waiting", "Timeout waiting"),
+        line=(
+            "TimeoutError",
+            "timed out",
+            "queue.Empty",
+            "Timeout while waiting",
+            "Timeout waiting",
+            "Socket Timeout",
+        ),
         cause="Something waited in vain: for another rank, a data loader worker, a server or a lock.",
         fix="Look for an earlier error in whatever it waited for, which the traceback shows. If that was "
-        "only slow, raise the timeout. If it is on another node, check its address and the firewall.",
+        "only slow, raise the timeout; data is better prepared in a run of its own. If it is on another "
+        "node, check its address and the firewall.",
     ),
     Case(
         "process-vanished",

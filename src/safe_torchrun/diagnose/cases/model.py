@@ -105,9 +105,9 @@ CASES = (
         ),
         cause="One operation got tensors of different number formats.",
         fix="Use one precision (fp16 or bf16) in the model, the trainer and the DeepSpeed configuration, "
-        "and cast the input to it or run under torch.autocast. If the traceback ends in an optimizer, "
-        "DeepSpeed or FSDP, update transformers and that library. If it works on one GPU, start it "
-        "with torchrun rather than plain python.",
+        "and cast the input to it or run under torch.autocast. If the traceback ends in an attention "
+        "kernel, an optimizer, DeepSpeed or FSDP, update transformers and that library. If it works on one "
+        "GPU, start it with torchrun rather than plain python.",
     ),
     Case(
         "meta-tensor",

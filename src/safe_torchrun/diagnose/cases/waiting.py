@@ -139,14 +139,14 @@ CASES = (
         "sharded-timeout",
         ("collective-timeout",),
         line=("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE"),
-        cause="The ranks timed out while they exchanged shards, as FSDP and ZeRO-3 do for each layer. "
-        "Usually one rank ran other layers than the rest, or none.",
-        fix="Call forward, generate (synced_gpus=True) and the save on every rank, for the same number of "
-        "batches. Run the same layers on all: give text-only batches a dummy image, mark expert blocks with "
-        "set_z3_leaf_modules, or use ZeRO-2. If one rank is only slow, raise the timeout (ddp_timeout); if "
-        "its GPU is nearly full, lower the batch size. If no step ever ran, try NCCL_P2P_DISABLE=1, and "
-        "between nodes check NCCL_SOCKET_IFNAME and RDMA. If a trainer runs the loop, update it and its "
-        "libraries.",
+        cause="The ranks timed out while they exchanged shards, as FSDP and ZeRO-3 do for each layer. One "
+        "rank had failed or was busy, or it ran other layers than the rest.",
+        fix="Look first for an error on another rank, such as a full GPU or disk. Call forward, generate "
+        "(synced_gpus=True) and the save on every rank, for the same number of batches. Run the same layers "
+        "on all: give text-only batches a dummy image, mark expert blocks with set_z3_leaf_modules, or use "
+        "ZeRO-2. If one rank is only slow, raise the timeout (ddp_timeout), or lower the batch size if its "
+        "GPU is nearly full. If no step ever ran, try NCCL_P2P_DISABLE=1, and between nodes check "
+        "NCCL_SOCKET_IFNAME and RDMA. If a trainer runs the loop, update it and its libraries.",
     ),
     Case(
         "broadcast-timeout",

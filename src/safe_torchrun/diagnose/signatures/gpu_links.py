@@ -72,6 +72,7 @@ SIGNATURES = (
             "signal SIGBUS",
             "return code = -7",
             "Signals.SIGBUS",
+            "return code -7",
         ),
         cause="A process touched mapped memory that does not exist, most often because /dev/shm is full.",
         fix="Enlarge /dev/shm (docker run --shm-size=8g, or --ipc=host; in Kubernetes, an emptyDir with "
@@ -93,7 +94,8 @@ SIGNATURES = (
         ),
         cause="NVLink SHARP could not be set up. The fabric manager or an NVSwitch is usually in a bad "
         "state.",
-        fix="Restart nvidia-fabricmanager and reset the GPUs, or reboot.",
+        fix="Restart nvidia-fabricmanager and reset the GPUs, or reboot. NCCL_NVLS_ENABLE=0 avoids it, at a "
+        "small cost.",
         remedies=("nvls",),
         unless=("out of memory", "NCCL INFO"),
     ),
@@ -103,7 +105,8 @@ SIGNATURES = (
         Weight.PRECISE,
         ("MNNVL*is available but not", "MNNVL is not supported on this system", "mnnvl.cc*Cuda failure"),
         cause="The GPUs offer NVLink between nodes, but it does not work.",
-        fix="Check the nvidia-imex service and /dev/nvidia-caps-imex-channels on every node.",
+        fix="Check the nvidia-imex service and /dev/nvidia-caps-imex-channels on every node. "
+        "NCCL_MNNVL_ENABLE=0 avoids it.",
         remedies=("mnnvl",),
         unless=("NCCL INFO",),
     ),
@@ -113,7 +116,8 @@ SIGNATURES = (
         Weight.PRECISE,
         ("shm.cc*Cuda failure", "cuMemHostAlloc*failed", "ncclCuMemHostAlloc*Cuda failure"),
         cause="NCCL could not share host memory through the cuMem interface, which needs NUMA support.",
-        fix="Give the container the SYS_NICE capability, or update to NCCL 2.26.5, which checks this itself.",
+        fix="Give the container the SYS_NICE capability, or update to NCCL 2.26.5, which checks this "
+        "itself. NCCL_CUMEM_HOST_ENABLE=0 avoids it.",
         remedies=("cumem-host", "cumem"),
         unless=("out of memory", "illegal memory access", "capturing", "NCCL INFO"),
     ),
@@ -129,7 +133,7 @@ SIGNATURES = (
         ),
         cause="NCCL could not allocate or share memory through the cuMem interface. Virtual machines, WSL2 "
         "and some containers lack it.",
-        fix="Update the driver and NCCL.",
+        fix="Update the driver and NCCL. NCCL_CUMEM_ENABLE=0 avoids it.",
         remedies=("cumem-host", "cumem", "host-id"),
         unless=(
             "out of memory",
@@ -160,7 +164,7 @@ SIGNATURES = (
         ),
         cause="The GPUs claim peer-to-peer access, but cannot map each other's memory.",
         fix="Turn off PCI ACS and the IOMMU, or update the driver. On ROCm, try "
-        "HSA_ENABLE_IPC_MODE_LEGACY=0.",
+        "HSA_ENABLE_IPC_MODE_LEGACY=0. NCCL_P2P_DISABLE=1 avoids it.",
         remedies=("host-id", "p2p"),
         unless=("out of memory", "hipSuccess"),
     ),
@@ -171,7 +175,7 @@ SIGNATURES = (
         ("peer access is not supported",),
         cause="NCCL tried to share memory between two GPUs that have no peer-to-peer access.",
         fix="Update the driver and NCCL. GeForce cards have no peer-to-peer access, though some drivers "
-        "claim it.",
+        "claim it. NCCL_P2P_DISABLE=1 avoids it; if the error stays, add NCCL_SHM_DISABLE=1.",
         remedies=("p2p", "cumem-host"),
     ),
     Signature(

@@ -67,8 +67,10 @@ SIGNATURES = (
         ),
         cause="The process sees no GPU.",
         fix="If nvidia-smi fails there, repair the driver, or ask for GPUs (--gpus all for Docker, --gres "
-        "for Slurm). If it works, check that CUDA_VISIBLE_DEVICES names GPUs that exist, and that torch is a "
-        "CUDA build that the driver supports. On a machine without GPUs, use the Gloo backend.",
+        "for Slurm). If it works, check that CUDA_VISIBLE_DEVICES names GPUs that exist, and that torch is "
+        "a CUDA build that the driver supports. If only the workers fail, they may lack your shell's "
+        "LD_LIBRARY_PATH (for DeepSpeed, put it in .deepspeed_env). On a machine without GPUs, use the Gloo "
+        "backend.",
         unless=("Warning",),
     ),
     Signature(

@@ -101,6 +101,7 @@ SIGNATURES = (
             "srun: error:*: Killed",
             "exitcode: 137)",
             "exited on signal 9",
+            "return code -9",
         ),
         cause="A process was killed, most often by the kernel when main memory ran out.",
         fix="Confirm it with dmesg or the scheduler's accounting, and give the job more RAM or swap (--mem "
@@ -138,6 +139,7 @@ SIGNATURES = (
             "Illegal instruction (core dumped)",
             "Floating point exception (core dumped)",
             "Caught signal 8",
+            "return code -11",
         ),
         cause="A process crashed in native code.",
         fix="Run again with PYTHONFAULTHANDLER=1 to see where. In an import or an extension, reinstall it "
@@ -188,8 +190,8 @@ SIGNATURES = (
         "each time, give every rank the same number of batches and the same branches, and log or gather "
         "metrics on all; if a trainer decides those, update it. If no step ever ran, try "
         "NCCL_P2P_DISABLE=1, and between nodes check NCCL_SOCKET_IFNAME. If it stops at random, look on "
-        "every rank for an earlier error such as out of memory or a sample that is too long, then update "
-        "NCCL and try other GPUs. py-spy dump shows where a rank is stuck.",
+        "every rank for an earlier error such as out of memory, a full disk or a sample that is too long, "
+        "then update NCCL and try other GPUs. py-spy dump shows where a rank is stuck.",
     ),
     Signature(
         "store-timeout",

@@ -17,9 +17,11 @@ SIGNATURES = (
             "WARN*Call to bind failed*Address already in use",
         ),
         cause="The master port is taken, often by an earlier launch that is still running.",
-        fix="Choose another --master-port on every node (--main_process_port for accelerate), or end the "
-        "process that holds it (ss -ltnp shows it). Under Slurm, start one torchrun for each node (for "
-        "deepspeed on one node, --force_multi). Under torchrun, the script must not spawn ranks of its own.",
+        fix="Choose another --master-port on every node, before the script's name (--main_process_port for "
+        "accelerate), or end the process that holds it (ss -ltnp shows it). On one machine, --standalone "
+        "picks a free one. If every port fails, the job starts two stores itself: under Slurm, start one "
+        "torchrun for each node (for deepspeed on one node, --force_multi), and let the script neither "
+        "spawn ranks of its own nor initialise torch.distributed twice.",
         unless=("Warning", "NCCL INFO", "RAS failed", "standalone", "socket.cpp:*[c10d]"),
     ),
     Signature(
@@ -159,9 +161,9 @@ SIGNATURES = (
         "blocks the port, or node 0 is late or has failed.",
         fix="While node 0 waits, try nc -z ADDRESS PORT from this node. If that fails, set --master-addr to "
         "the IP address of the node with --node-rank 0, and open the port; Docker needs --network host. If "
-        "c10d's host does not recognise itself, use --rdzv-backend static. If it works, node 0 was late: "
-        "start the nodes together, or raise the timeout (--rdzv-conf timeout=3600). On one machine, use "
-        "--master-addr 127.0.0.1, with --nnodes 1 and --node-rank 0.",
+        "c10d's host does not recognise itself, use --rdzv-backend static. If it works, rank 0 was late, "
+        "perhaps still loading its data: start the nodes together, or raise the timeout (--rdzv-conf "
+        "timeout=3600). On one machine, use --master-addr 127.0.0.1, with --nnodes 1 and --node-rank 0.",
         unless=("retrying",),
     ),
     Signature(
