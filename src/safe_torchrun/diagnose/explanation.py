@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from safe_torchrun.diagnose.advice import Advice, advise, choose_case
 from safe_torchrun.diagnose.case import Sign
 from safe_torchrun.diagnose.catalogue import lookup
+from safe_torchrun.diagnose.context import is_known_message
 from safe_torchrun.diagnose.log_files import logs_in
 from safe_torchrun.diagnose.root_cause import root_cause
 from safe_torchrun.diagnose.saved_log import read_log
@@ -52,6 +53,8 @@ def explain_logs(paths: Sequence[str]) -> Explanation:
     found = root_cause(findings)
     if found is None or found[1].signature in ("worker-failed", "child-failed"):
         found = unknown or found
+    elif unknown and found[1].line.endswith("Error:") and is_known_message(unknown[1].line):
+        found = unknown  # the exception's message began on the next line
     file, root = found or (None, Finding("unknown", ""))
     context = {each for _, tally in tallies for each in tally.context}
     trained = any(tally.trained for _, tally in tallies)

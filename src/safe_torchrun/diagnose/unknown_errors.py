@@ -14,7 +14,8 @@ _BARE_ERROR = (
     r"^(?:\[rank\d+\]: )?(?:[a-z_]\w{0,40}\.){1,8}[A-Z][a-z](?!\w*Warning)\w{0,60}: "  # a class of any name
     r"|(?:^|: +\d+ )Killed(?:\s*$|  )|: bad interpreter|r': command not found"  # the shell's
     r"|^\s*assert |^[Ee]rror (?:when|while|in|loading) |^command \S{1,80} not found"  # as people quote one
-    r"|^\s*raise [\w.]{1,80}\(|^[A-Z]\w{1,60}(?:Error|Exception) +[:'\"]|^Exception has occurred: "
+    r"|^\s*raise [\w.]{1,80}\(|^[A-Z]\w{1,60}(?:Error|Exception)(?: +[:'\"]|\()|^Exception has occurred: "
+    r"|: Assertion `|\] Assertion `|: version `GLIBC|ORTE_ERROR_LOG|HSA_STATUS_ERROR"
     r"|^\s*what\(\): |^terminate called without|^_?queue\.Empty$"  # C++'s, and a class without a message
 )
 # Headings and stock phrases that stand around every error.

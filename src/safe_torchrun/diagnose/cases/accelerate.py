@@ -86,7 +86,11 @@ CASES = (
     Case(
         "engine-without-optimizer",
         RAISED,
-        line=("must provide optimizer during init", "DeepSpeedZeRoOffload object has no attribute backward"),
+        line=(
+            "must provide optimizer during init",
+            "DeepSpeedZeRoOffload object has no attribute backward",
+            "zero stage*requires an optimizer",
+        ),
         cause="DeepSpeed was set up without an optimizer, as for inference, and then asked to train.",
         fix="Pass the optimizer with the model to prepare or deepspeed.initialize, or name one in the "
         "configuration. With the Trainer, do not evaluate before train, or update transformers.",

@@ -53,7 +53,11 @@ CASES = (
     Case(
         "shared-tensors",
         RAISED,
-        line=("Some tensors share memory", "trying to be saved contained shared tensors"),
+        line=(
+            "Some tensors share memory",
+            "trying to be saved contained shared tensors",
+            "None is covering the entire storage",
+        ),
         cause="safetensors cannot save weights that are tied to each other.",
         fix="Save with safe_serialization=False (--save_safetensors false), or update transformers.",
     ),

@@ -1,62 +1,8 @@
-"""Schedulers, MPI, containers and cloud fabrics."""
+"""Schedulers, MPI and containers."""
 
 from safe_torchrun.diagnose.case import RAISED, Case
 
 CASES = (
-    Case(
-        "efa-registration",
-        ("gpudirect", "register-memory"),
-        line=("NET/OFI*RC: -22",),
-        cause="libfabric refused to register GPU memory. EFA installers before 1.29.1 do so with NCCL 2.19 "
-        "and later.",
-        fix="Update the EFA installer and aws-ofi-nccl, or set FI_EFA_SET_CUDA_SYNC_MEMOPS=0. Otherwise "
-        "check that nvidia-peermem is loaded.",
-    ),
-    Case(
-        "efa-memory",
-        (*RAISED, "plugin", "register-memory", "rdma-warning", "aborted", "worker-failed"),
-        log=("Libfabric error*Cannot allocate memory", "NET/OFI*Cannot allocate memory"),
-        area="rdma",
-        cause="libfabric could not lock or allocate memory for the adapter.",
-        fix="Raise the limit where the job runs: ulimit -l unlimited, or docker run --ulimit memlock=-1. On "
-        "EFA, set FI_EFA_USE_HUGE_PAGE=0, and update the EFA installer.",
-    ),
-    Case(
-        "libfabric-transfer",
-        ("rdma-completion",),
-        line=("NET/OFI", "Unresponsive receiver"),
-        cause="A transfer through libfabric failed. At start-up the fabric does not carry traffic between "
-        "these nodes; later, the peer has more likely died.",
-        fix="Read the peer's log first. On EFA, the security group must allow all traffic to and from "
-        "itself, and the nodes must share a zone. Then update libfabric and aws-ofi-nccl together.",
-    ),
-    Case(
-        "libfabric-gave-up",
-        (*RAISED, "rdma-warning", "aborted", "worker-failed"),
-        log=("Unable to write to EQ",),
-        area="rdma",
-        cause="libfabric met an error that it could not pass on to NCCL, and ended the process.",
-        fix="Read the other nodes' logs, since a peer may have died first. If it comes when the data loader "
-        "forks its workers, set FI_EFA_FORK_SAFE=1 or start them with spawn. Then update the EFA installer.",
-    ),
-    Case(
-        "tcpx-plugin",
-        ("peer-gone", "nccl-error", "nccl-system-error", "unknown"),
-        log=("WARN NET/FasTrak", "WARN NET/GPUDirectTCPX"),
-        area="rdma",
-        cause="The network plugin for Google Cloud's GPUDirect-TCPX failed.",
-        fix="Read the peer's log, since it may have died first. Check that the receive-datapath manager "
-        "runs beside the job, and that its release fits the plugin and NCCL. NCCL_NET=Socket on every node "
-        "avoids the plugin, at a large cost in speed.",
-    ),
-    Case(
-        "deepep-timeout",
-        RAISED,
-        line=("DeepEP error*timeout",),
-        cause="DeepEP waited in vain for another rank's tokens.",
-        fix="If it never worked between nodes, test NVSHMEM alone, and match its version and rdma-core's in "
-        "the image to the host's driver. If it fails in mid-run, look for an earlier error on another rank.",
-    ),
     Case(
         "mpi-slots",
         RAISED,
@@ -76,7 +22,7 @@ CASES = (
     Case(
         "mpi-under-srun",
         RAISED,
-        line=("appears to have been direct launched using", "OMPI was not built with SLURM"),
+        log=("appears to have been direct launched using", "OMPI was not built with SLURM"),
         cause="MPI was started by srun, and the two have no interface in common.",
         fix="Pass --mpi=pmix to srun (srun --mpi=list shows the choices), or start the job with mpirun or "
         "torchrun.",
@@ -88,11 +34,25 @@ CASES = (
             "unable to reliably start one or more daemons",
             "An error occurred in MPI_Init",
             "An error occurred in MPI_Init_thread",
+            "ORTE has lost communication with",
+            "ORTE_ERROR_LOG",
+            "OPAL ERROR",
+            "PMIX ERROR",
         ),
         cause="MPI could not start its processes, or they could not reach each other.",
         fix="Install the same MPI at the same path on every node, and make ssh work between them without a "
         "prompt. Name the interface that joins them (--mca btl_tcp_if_include). If the job needs no MPI, "
         "start it with torchrun.",
+    ),
+    Case(
+        "two-launchers",
+        RAISED,
+        line=("MPI world size*does not match torch world size",),
+        area="ranks",
+        cause="MPI and torch count different numbers of processes, as when mpirun starts a launcher that "
+        "starts its own.",
+        fix="Let one of them start the workers: mpirun with one slot for each GPU, or torchrun alone. Unset "
+        "a WORLD_SIZE that is left from another job.",
     ),
     Case(
         "slurm-request",
@@ -121,12 +81,51 @@ CASES = (
         "SLURMEnvironment), and start it with torchrun.",
     ),
     Case(
+        "slurm-broken",
+        RAISED,
+        line=(
+            "Munge encode failed",
+            "Socket timed out on send/recv operation",
+            "Plugin initialization failed",
+            "container_p_join",
+            "STEPD TERMINATED",
+        ),
+        cause="Slurm itself failed on a node. The job is not at fault.",
+        fix="Leave that node out with --exclude, and show the line to the cluster's administrator: slurmd "
+        "or munge needs repair.",
+    ),
+    Case(
+        "slurm-path-missing",
+        RAISED,
+        line=("slurmstepd*execve()*slurm_script", "slurmstepd*couldn't chdir to"),
+        cause="Slurm did not find the job's program or folder on the node that it gave.",
+        fix="Keep the script and the working directory on a disk that all nodes share. A batch script must "
+        "not start itself with srun, since its copy is on the first node only.",
+    ),
+    Case(
         "slurm-inherited",
         RAISED,
         line=("SLURM_MEM_PER_CPU*mutually exclusive", "CPU binding outside of job step allocation"),
         cause="srun took over settings from an outer allocation, which do not fit this job.",
         fix="Submit the job from a login shell rather than from inside another job, or unset the SLURM_ "
         "variables that the message is about. For the CPU binding, pass --cpu-bind=none.",
+    ),
+    Case(
+        "pod-without-gpus",
+        RAISED,
+        line=("Pod Allocate failed due to",),
+        cause="Kubernetes could not give the pod the GPUs that it asked for.",
+        fix="Check the node's nvidia-smi and the log of its device plugin, and restart that plugin. Then "
+        "delete the pod, so that it is placed again.",
+    ),
+    Case(
+        "ray-without-gpus",
+        RAISED,
+        line=("Total available GPUs*is less than total desired GPUs",),
+        area="gpus",
+        cause="The Ray cluster has fewer GPUs than the job asks for.",
+        fix="Join every node with ray start --address, and compare ray status with the job's numbers of "
+        "nodes and GPUs. Check CUDA_VISIBLE_DEVICES where Ray was started.",
     ),
     Case(
         "pod-evicted",
@@ -147,11 +146,28 @@ CASES = (
     Case(
         "docker-without-gpus",
         RAISED,
-        line=("could not select device driver",),
+        line=("could not select device driver", "nvidia-container-runtime: executable file not found"),
         area="gpus",
         cause="Docker has no runtime for GPUs.",
         fix="Install nvidia-container-toolkit, run nvidia-ctk runtime configure --runtime=docker, and "
         "restart Docker.",
+    ),
+    Case(
+        "container-toolkit",
+        RAISED,
+        line=("nvidia-container-cli:", "98-nvidia.sh exited"),
+        cause="NVIDIA's container toolkit could not give the container its GPUs.",
+        fix="Make nvidia-smi work on the host, and ask only for GPUs that it lists. Then update "
+        "nvidia-container-toolkit and restart Docker.",
+    ),
+    Case(
+        "pyxis",
+        RAISED,
+        line=("error: pyxis:",),
+        cause="Slurm could not start the job's container.",
+        fix="Read enroot's error in the lines around this one. Check the image's path and the mounts on "
+        "that node, and that enroot's folders there are writable and have room. enroot start shows the "
+        "error without Slurm.",
     ),
     Case(
         "store-of-another-job",
@@ -200,6 +216,14 @@ CASES = (
         "the launcher's flags.",
         fix="Put the script's name straight after the launcher's flags. For a program or a shell script, "
         "pass --no-python.",
+    ),
+    Case(
+        "master-not-given",
+        RAISED,
+        line=("MASTER_ADDR env was not set",),
+        area="network",
+        cause="The job has several nodes, and no master address.",
+        fix="Set MASTER_ADDR to node 0's address and MASTER_PORT to a free port, on every node.",
     ),
     Case(
         "device-from-rank",

@@ -63,6 +63,14 @@ CASES = (
         "workers, and less offloading to the CPU.",
     ),
     Case(
+        "interpreter-crashed",
+        RAISED,
+        line=("Fatal Python error:",),
+        cause="Python itself failed, which nearly always means a fault in a compiled extension.",
+        fix="See in the frames after this line which extension was running. Reinstall it for this Python "
+        "and torch, or use the Python version that the project names.",
+    ),
+    Case(
         "python-out-of-memory",
         RAISED,
         line=("MemoryError",),
@@ -142,6 +150,7 @@ CASES = (
             "is not defined for option gpu-name",
             "the GPU program failed to execute",
             "CUSOLVER_STATUS_INTERNAL_ERROR",
+            "Internal Triton PTX codegen error",
         ),
         area="versions",
         cause="This build of torch or Triton is probably older than the GPU.",
@@ -187,6 +196,7 @@ CASES = (
             "EZ9999",
             "The Inner error is reported as above",
             "backend extension: torch_npu",
+            "NPU error, error code",
         ),
         cause="A call on an Ascend NPU failed. These lines rarely say why.",
         fix="Source CANN's set_env.sh, and install releases of torch, torch_npu, CANN and the driver that "

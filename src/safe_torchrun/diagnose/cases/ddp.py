@@ -66,6 +66,7 @@ CASES = (
             "DeepSpeedEngine object has no attribute",
             "DistributedDataParallel*but should be",
             "DataParallel object is not",
+            "unexpected save model",
         ),
         cause="The model is wrapped for parallel training, and the wrapper lacks the model's own attributes.",
         fix="Use model.module.NAME, or unwrap it (accelerator.unwrap_model). If a trainer or an example "
@@ -165,6 +166,8 @@ CASES = (
             "to have the same device as tensor for argument",
             "Expected object of device type",
             "invalid gradient at index*expected device",
+            "expected device cuda:*but got device",
+            "expected type torch.FloatTensor but got torch.cuda",
         ),
         cause="One operation got tensors that lie on different devices.",
         fix='Under a launcher, drop device_map="auto"; with plain python on several GPUs, start the job with '

@@ -139,6 +139,7 @@ CASES = (
             "ZeRO-Offload with a client provided optimizer",
             "in the config file and in the code",
             "You cannot create a Dummy*without specifying",
+            "ZeRO Offload can only work with DeepSpeed optimizers",
         ),
         cause="The script's optimizer or scheduler does not fit DeepSpeed's configuration.",
         fix="Define each in one place: the script, or the configuration with accelerate's DummyOptim and "
@@ -147,12 +148,29 @@ CASES = (
         "they accept.",
     ),
     Case(
+        "shards-not-joined",
+        RAISED,
+        line=("numels out of*something is wrong",),
+        cause="zero_to_fp32.py could not join the checkpoint's shards.",
+        fix="Gather every node's shards into one global_step folder, and use the script of the DeepSpeed "
+        "that saved them, or of a newer one.",
+    ),
+    Case(
         "resumed-on-other-ranks",
         RAISED,
         line=("used a DP world size of",),
         cause="A ZeRO checkpoint has one shard for each rank, and this job has another number of ranks.",
         fix="Resume on as many GPUs as saved it, convert it with ds_to_universal.py, or load only the "
         "weights (zero_to_fp32.py).",
+    ),
+    Case(
+        "rank-state-missing",
+        RAISED,
+        line=("No such file*rng_state_", "No such file*random_states_"),
+        cause="The checkpoint lacks one rank's random state. Each rank saves its own, on its own node.",
+        fix="Save to a folder that all nodes share, or turn save_on_each_node on, and resume with as many "
+        "processes as saved it. If it fails while saving, update transformers and accelerate, so that the "
+        "folder exists before any rank writes.",
     ),
     Case(
         "cannot-resume",
@@ -232,6 +250,15 @@ CASES = (
         line=("launcher pdsh not installed",),
         cause="DeepSpeed starts the other nodes with pdsh, which this node lacks.",
         fix="Install pdsh, or start the job on each node with torchrun.",
+    ),
+    Case(
+        "engine-lacks-no-sync",
+        RAISED,
+        line=("DeepSpeedEngine object has no attribute no_sync",),
+        area="versions",
+        cause="The code calls no_sync, which DeepSpeed's engine has only from release 0.16.",
+        fix="Install the DeepSpeed that this accelerate or trainer asks for, or drop the call: DeepSpeed "
+        "accumulates gradients by itself.",
     ),
     Case(
         "zero-no-sync",

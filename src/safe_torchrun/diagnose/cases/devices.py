@@ -49,8 +49,13 @@ CASES = (
     ),
     Case(
         "index-out-of-range",
-        ("kernel-fault",),
-        log=("device-side assert triggered", "srcIndex < srcSelectDimSize", "Assertion t >= 0"),
+        ("kernel-fault", "unknown"),
+        log=(
+            "device-side assert triggered",
+            "srcIndex < srcSelectDimSize",
+            "Assertion t >= 0",
+            "thread:*Assertion index >=",
+        ),
         cause="An index on the GPU was out of range: a label that is not below the number of classes, or a "
         "token or position beyond its embedding table.",
         fix="Check the labels against the number of classes, the tokenizer against the model "

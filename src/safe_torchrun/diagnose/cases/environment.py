@@ -58,7 +58,7 @@ CASES = (
     Case(
         "bitsandbytes",
         RAISED,
-        line=("CUDA Setup failed", "libbitsandbytes", "No module named triton.ops"),
+        line=("CUDA Setup failed", "libbitsandbytes", "No module named triton.ops", "name str2optimizer"),
         area="versions",
         cause="bitsandbytes has no library for this CUDA release, or does not find CUDA.",
         fix="Update bitsandbytes, and run python -m bitsandbytes to see what it looks for. Put that CUDA "

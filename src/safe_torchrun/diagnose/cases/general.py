@@ -236,7 +236,7 @@ CASES = (
     Case(
         "cuda-error",
         RAISED,
-        line=("CUDA error:", "CUDA driver error:", "cuda runtime error (", "HIP error:"),
+        line=("CUDA error:", "CUDA driver error:", "cuda runtime error (", "HIP error:", "HSA_STATUS_ERROR"),
         cause="A CUDA call failed, perhaps well before the place where it was reported.",
         fix="Run again with CUDA_LAUNCH_BLOCKING=1 to find the call, and look for an earlier error on any "
         "rank. Check that the GPU is not full, and that torch and its extensions are built for this GPU and "

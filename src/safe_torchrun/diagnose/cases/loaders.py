@@ -53,7 +53,7 @@ CASES = (
     Case(
         "fewer-samples-than-ranks",
         RAISED,
-        line=("use too small dataset",),
+        line=("use too small dataset", "across ranks is zero"),
         cause="A data set has fewer samples than the job has ranks, often none.",
         fix="Check the paths of the training and validation data. If they are right, use fewer GPUs.",
     ),

@@ -101,6 +101,31 @@ CASES = (
         "loader workers.",
     ),
     Case(
+        "temporary-folder-on-nfs",
+        RAISED,
+        line=("Directory not empty*pymp-",),
+        cause="Python could not remove a temporary folder of its own, as happens on a network disk.",
+        fix="Set TMPDIR to a folder on a local disk. If the job went on, this did no harm.",
+    ),
+    Case(
+        "shared-cache",
+        RAISED,
+        line=(
+            "Stale file handle",
+            "No such file*.triton",
+            "No such file*torchinductor",
+            "No locks available",
+            "No module named transformers_modules",
+            "Device or resource busy*.nfs",
+            "module transformers_modules*has no attribute",
+        ),
+        cause="A cache or temporary folder could not be used, most often because several ranks wrote it at "
+        "once on a shared file system.",
+        fix="Put the cache on a local disk of each node (TRITON_CACHE_DIR, HF_MODULES_CACHE, "
+        "HF_DATASETS_CACHE, TMPDIR), or let one rank fill it first, and update filelock. For "
+        "transformers_modules, also take any dot out of the model folder's name.",
+    ),
+    Case(
         "saved-by-several",
         RAISED,
         line=("No such file*->", "Directory not empty", "No such file*tmp-checkpoint"),
@@ -122,24 +147,6 @@ CASES = (
         cause="A file could not be locked. Another rank or job holds it, or the file system has no locks.",
         fix="Put the file or cache on a local disk, and let only one rank write it. For HDF5 files that are "
         "only read, set HDF5_USE_FILE_LOCKING=FALSE; for LMDB, pass lock=False.",
-    ),
-    Case(
-        "shared-cache",
-        RAISED,
-        line=(
-            "Stale file handle",
-            "No such file*.triton",
-            "No such file*torchinductor",
-            "No locks available",
-            "No module named transformers_modules",
-            "Device or resource busy*.nfs",
-            "module transformers_modules*has no attribute",
-        ),
-        cause="A cache or temporary folder could not be used, most often because several ranks wrote it at "
-        "once on a shared file system.",
-        fix="Put the cache on a local disk of each node (TRITON_CACHE_DIR, HF_MODULES_CACHE, "
-        "HF_DATASETS_CACHE, TMPDIR), or let one rank fill it first, and update filelock. For "
-        "transformers_modules, also take any dot out of the model folder's name.",
     ),
     Case(
         "file-system-lacks-it",

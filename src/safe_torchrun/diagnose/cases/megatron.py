@@ -43,6 +43,14 @@ CASES = (
         "GPUs divided by the tensor, pipeline and context sizes.",
     ),
     Case(
+        "tensor-not-divisible",
+        RAISED,
+        line=("tensor should be divisible by tensor parallel size", "AssertionError: *is not divisible by"),
+        cause="A size cannot be split evenly among the ranks, most often the tensor-parallel ones.",
+        fix="Pad the sequence length and the vocabulary (--make-vocab-size-divisible-by) to a multiple of "
+        "the tensor-parallel size, or choose a size that divides the model's heads and widths.",
+    ),
+    Case(
         "layers-not-divisible",
         RAISED,
         line=(
@@ -72,6 +80,14 @@ CASES = (
         "that it supports, use bf16, and pass --attention-backend auto.",
     ),
     Case(
+        "optimizer-not-saved",
+        RAISED,
+        line=("Unable to load optimizer from checkpoint", "Unable to load rng state from checkpoint"),
+        cause="The checkpoint has no optimizer or random state that fits this run, as after a conversion or "
+        "a change of the parallel layout.",
+        fix="Pass --finetune, or --no-load-optim and --no-load-rng, to load only the weights.",
+    ),
+    Case(
         "schedule-changed",
         RAISED,
         line=("OptimizerParamScheduler*do not match",),
@@ -81,7 +97,11 @@ CASES = (
     Case(
         "data-helpers",
         RAISED,
-        line=("No module named*helpers_cpp", "Failed to compile the C++ dataset helper"),
+        line=(
+            "No module named*helpers_cpp",
+            "Failed to compile the C++ dataset helper",
+            "cannot import name helpers from megatron",
+        ),
         cause="Megatron's C++ data helpers were not compiled.",
         fix="Install pybind11, g++ and python3-dev, and run make in megatron/core/datasets with the job's "
         "Python.",

@@ -35,6 +35,8 @@ CASES = (
             "expected value at line 1 column 1",
             "file signature not found",
             "A load persistent id instruction",
+            "The file might be corrupted",
+            "unpickling stack underflow",
         ),
         cause="A checkpoint or tokenizer file is incomplete or damaged: a download or a save was cut short, "
         "several ranks wrote it at once, or it is a Git LFS pointer.",
@@ -170,6 +172,8 @@ CASES = (
             "Couldn't reach*on the Hub",
             "CERTIFICATE_VERIFY_FAILED",
             "urlopen error",
+            "cannot find the requested files in the cached path",
+            "failed to access model",
         ),
         cause="A model or data set could not be fetched.",
         fix="Check the name or local path, and log in if it is gated. On nodes without internet, download it "

@@ -14,7 +14,7 @@ CASES = (
     Case(
         "fsdp-root",
         RAISED,
-        line=("Non-root FSDP instance",),
+        line=("Non-root FSDP instance", "_is_root should not have been set"),
         cause="A part of the model ran before the whole had, so FSDP took that part for the root.",
         fix="Call the outer model's forward once before generate or any submodule, and wrap the model only "
         "once. With a trainer, turn evaluation by generation off or update it.",

@@ -84,6 +84,17 @@ CASES = (
         "Install a build for this torch, or compile it again.",
     ),
     Case(
+        "silent-port-error",
+        ("unknown",),
+        log=("async event*port error",),
+        given=Sign.NO_ERROR,
+        area="rdma",
+        cause="An RDMA port went down while the job ran.",
+        fix="NCCL reports a port error, so an RDMA link went down. Check ibstat, dmesg and the cable on "
+        "that node. If the link only flaps, raise NCCL_IB_TIMEOUT to 22, or leave that port out of "
+        "NCCL_IB_HCA.",
+    ),
+    Case(
         "silent-zero-3",
         ("unknown",),
         log=("Invalidate trace cache",),

@@ -49,6 +49,14 @@ CASES = (
         "file on every node.",
     ),
     Case(
+        "table-too-large",
+        RAISED,
+        line=("offset overflow while concatenating arrays",),
+        cause="A block of the data set grew past Arrow's limit of 2 GB, as long samples or images make it.",
+        fix="Pass a smaller writer_batch_size or batch_size to map (preprocessing_batch_size), or store "
+        "images by their paths. Otherwise update datasets and pyarrow.",
+    ),
+    Case(
         "data-format",
         RAISED,
         line=(
@@ -60,6 +68,8 @@ CASES = (
             "Couldn't cast",
             "JSONDecodeError",
             "features can't be aligned",
+            "ArrowTypeError",
+            "Failed to convert pandas DataFrame to Arrow",
         ),
         cause="A data or configuration file does not have the expected format.",
         fix="Check that the file is valid JSON and completely downloaded, and that every row has the same "

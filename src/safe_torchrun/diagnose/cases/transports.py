@@ -129,6 +129,16 @@ CASES = (
         "Until then, try NCCL_P2P_DISABLE=1.",
     ),
     Case(
+        "nccl-of-another-torch",
+        ("nccl-error",),
+        log=("Invalid config*attribute value",),
+        area="versions",
+        cause="NCCL does not understand the settings that torch passed it, so the library that was loaded "
+        "is probably not the one that torch was built for.",
+        fix="Reinstall the nvidia-nccl package that this torch requires, and take other copies of libnccl "
+        "off LD_LIBRARY_PATH and LD_PRELOAD.",
+    ),
+    Case(
         "invalid-argument",
         ("nccl-error",),
         line=(", invalid argument", "ncclInvalidArgument", "NCCL Error 4:"),

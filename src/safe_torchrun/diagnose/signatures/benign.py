@@ -64,6 +64,7 @@ SIGNATURES = (
             "Missing iommu=pt",
             "NUMA auto balancing enabled",
             "HSA_FORCE_FINE_GRAIN_PCIE",
+            "Missing amd_iommu=on",
         ),
         cause="NCCL noted something and carried on.",
         fix="Nothing needs doing. If the job failed, the cause is in another line.",

@@ -228,10 +228,11 @@ SIGNATURES = (
             "malloc_consolidate():",
             "corrupted double-linked list",
             "corrupted size vs. prev_size",
+            "Attempt to free invalid pointer",
         ),
         cause="Native code damaged a process's memory, and the C library aborted it.",
         fix="Run again with PYTHONFAULTHANDLER=1 to see where, and check that compiled extensions match "
-        "this torch.",
+        "this torch. If LD_PRELOAD names another allocator, such as tcmalloc, unset it.",
     ),
     Signature(
         "logged-exception",
