@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from safe_torchrun.diagnose.advice import Advice, advise, choose_case
-from safe_torchrun.diagnose.case import Sign
+from safe_torchrun.diagnose.case import RAISED, Sign
 from safe_torchrun.diagnose.catalogue import lookup
 from safe_torchrun.diagnose.context import is_known_message
 from safe_torchrun.diagnose.log_files import logs_in
@@ -53,8 +53,8 @@ def explain_logs(paths: Sequence[str]) -> Explanation:
     found = root_cause(findings)
     if found is None or found[1].signature in ("worker-failed", "child-failed"):
         found = unknown or found
-    elif unknown and found[1].line.endswith("Error:") and is_known_message(unknown[1].line):
-        found = unknown  # the exception's message began on the next line
+    elif unknown and _lacks_its_message(found[1]) and is_known_message(unknown[1].line):
+        found = found[0], replace(found[1], line=unknown[1].line)
     file, root = found or (None, Finding("unknown", ""))
     context = {each for _, tally in tallies for each in tally.context}
     trained = any(tally.trained for _, tally in tallies)
@@ -77,6 +77,11 @@ def explain_logs(paths: Sequence[str]) -> Explanation:
         trained=trained,
         findings=findings,
     )
+
+
+def _lacks_its_message(finding: Finding) -> bool:
+    """Whether it is an exception whose message begins on the next line."""
+    return finding.signature in RAISED and finding.line.endswith("Error:")
 
 
 def _read(path: str, clues: set[str]) -> Tally:

@@ -1,52 +1,71 @@
-"""Mistakes in the command line, and in how the script sets up its processes."""
+"""Mistakes in how a job's processes are set up and find each other."""
 
 from safe_torchrun.diagnose.case import RAISED, Case, Sign
 
 CASES = (
     Case(
-        "local-rank-flag",
-        ("bad-arguments",),
+        "store-of-another-job",
+        RAISED,
+        line=("Stop_waiting response is expected",),
+        area="port",
+        cause="The store's answer was not the one expected. Most often another job holds the master port, or "
+        "a node runs another torch.",
+        fix="Choose another --master-port on every node, and end leftover workers. Install the same torch "
+        "on all.",
+    ),
+    Case(
+        "local-rank-differs",
+        RAISED,
+        line=("Mismatch in local rank setting",),
+        cause="The script's local_rank argument differs from the LOCAL_RANK that the launcher set. torchrun "
+        "passes no such argument.",
+        fix='Set args.local_rank from int(os.environ["LOCAL_RANK"]), or start the job with deepspeed.',
+    ),
+    Case(
+        "one-process-many-gpus",
+        RAISED,
         line=(
-            "unrecognized arguments*--local-rank",
-            "unrecognized arguments*--local_rank",
-            "not used by*--local-rank",
+            "device_ids can only be None or contain a single element",
+            "Tensors must be on distinct GPU devices",
+            "Tensor list mustn't be larger than",
         ),
-        cause="torch.distributed.launch passes the script a flag that it does not accept. From torch 2.0 the "
-        "flag is spelt --local-rank, and before that --local_rank.",
-        fix='Accept both: add_argument("--local-rank", "--local_rank", type=int). Or launch with torchrun, '
-        'and read os.environ["LOCAL_RANK"].',
+        cause="One process gave DDP or a collective several GPUs. Each process must use one.",
+        fix="Start one process for each GPU with torchrun, call torch.cuda.set_device(LOCAL_RANK), and pass "
+        "device_ids=[LOCAL_RANK].",
     ),
     Case(
-        "arguments-required",
-        ("bad-arguments",),
-        line=("the following arguments are required: --output",),
-        cause="The script did not get an argument that it requires.",
-        fix="Give the argument that the line names. If you did, look for an unset variable or a space after "
-        "a backslash. A script that takes one YAML or JSON file may not read it behind the --local_rank that "
-        "deepspeed adds: pass --no_local_rank, or the settings one by one.",
+        "port-from-kubernetes",
+        RAISED,
+        line=("invalid literal for int() with base 10: tcp://",),
+        cause="A variable that should hold a port holds a URL. Kubernetes sets NAME_PORT so for every "
+        "service, such as one called master.",
+        fix="Set that variable to a number yourself, rename the service, or set enableServiceLinks to false "
+        "for the pod.",
     ),
     Case(
-        "local-rank-required",
-        ("bad-arguments",),
-        line=("required*local_rank", "required*local-rank"),
-        cause="The script requires --local_rank, which torchrun does not pass.",
-        fix='Read os.environ["LOCAL_RANK"] in its place, and launch with torchrun.',
+        "master-not-given",
+        RAISED,
+        line=("MASTER_ADDR env was not set",),
+        area="network",
+        cause="The job has several nodes, and no master address.",
+        fix="Set MASTER_ADDR to node 0's address and MASTER_PORT to a free port, on every node.",
     ),
     Case(
-        "launcher-flag",
-        ("bad-arguments",),
-        line=("torchrun: error: unrecognized arguments", "launch.py: error: unrecognized arguments"),
-        cause="The launcher does not know a flag that stands before the script.",
-        fix="Put the script's own flags after it, and look for a space after a backslash. Before torch 2.0, "
-        "the launcher's flags are spelt with underscores, as in --nproc_per_node.",
+        "device-from-rank",
+        RAISED,
+        line=("Device index must not be negative", "Invalid device string"),
+        cause="The script built a device from a value that is not one GPU's number, most often a local rank "
+        "that nothing set.",
+        fix='Start it with torchrun, and read int(os.environ["LOCAL_RANK"]) in place of --local_rank. Choose '
+        "several GPUs with CUDA_VISIBLE_DEVICES, not in the device's name. If the value comes from a "
+        "library, update that.",
     ),
     Case(
-        "script-not-found",
-        ("bad-arguments",),
-        line=("can't open file",),
-        cause="Python did not find the script.",
-        fix="Check its path from the folder that the job starts in, on every node. If the name in the line "
-        "is not your script, a flag before it lacks its value, or a space follows a backslash.",
+        "several-gpus-in-notebook",
+        RAISED,
+        line=("is not compatible with an interactive environment",),
+        cause="This strategy starts the script again for each GPU, which a notebook cannot do.",
+        fix='Run the code as a script, or use strategy="ddp_notebook".',
     ),
     Case(
         "port-forbidden",
@@ -75,32 +94,6 @@ CASES = (
         "enlarge /dev/shm (--shm-size=8g). After a CUDA initialization error, give the loader "
         'multiprocessing_context="spawn". On Windows and macOS, put the script\'s work under if __name__ == '
         '"__main__":.',
-    ),
-    Case(
-        "launcher-not-found",
-        ("unknown",),
-        line=(
-            "torchrun: command not found",
-            "accelerate: command not found",
-            "deepspeed: command not found",
-            "command torchrun not found",
-            "execve(): torchrun",
-            "execve(): accelerate",
-            "execve(): deepspeed",
-        ),
-        area="job",
-        cause="The shell, or Slurm, did not find the launcher.",
-        fix="Activate the environment that has it, on every node, or use python -m torch.distributed.run.",
-    ),
-    Case(
-        "command-not-found",
-        ("unknown",),
-        line=("command not found",),
-        area="job",
-        cause="The shell did not find a command.",
-        fix="If the word is one of the job's arguments, end the line before it with a backslash, with no "
-        "space, comment or empty line after that. If it is \\r, convert the script's Windows line ends with "
-        "dos2unix. Otherwise install the command, or activate its environment.",
     ),
     Case(
         "loopback-master",
@@ -296,15 +289,6 @@ CASES = (
         fix="Pass --rdzv-conf is_host=1 on the node that the endpoint leads to, or use --master-addr and "
         "--node-rank in place of c10d. If that node does listen (ss -ltn), open the port in its firewall. On "
         "one machine, use the endpoint 127.0.0.1.",
-    ),
-    Case(
-        "empty-count",
-        ("process-count",),
-        line=("Unsupported nproc_per_node value", "argument --node*rank", "is not in MIN:MAX format"),
-        cause="A count or a rank on the launcher's command line is not a number, most often because a shell "
-        "variable is empty.",
-        fix="Print the command as the shell expands it (bash -x), and set the variable or replace the "
-        "placeholder. Give one process for each GPU.",
     ),
     Case(
         "launchers-waiting",
