@@ -9,6 +9,7 @@ from .result import Result, Row, launch, write_job
 
 SHM_ERROR = "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 9637888)"
 RAISES = f"raise RuntimeError({SHM_ERROR!r})"
+THROWN = "  what():  CUDA error: initialization error"
 ONCE = Result([1], [1])
 
 
@@ -64,6 +65,11 @@ ROWS = [
     Row(
         "an NCCL warning that is survived, then a result and exit 1",
         alone(f"say({SHM_ERROR!r}); say('accuracy is below the bar'); sys.exit(1)"),
+        ONCE,
+    ),
+    Row(
+        "an NCCL warning that is survived, then a result and an abort in native code",
+        alone(f"say({SHM_ERROR!r}); say('the model is loaded'); say({THROWN!r}); os.abort()"),
         ONCE,
     ),
     Row(

@@ -47,6 +47,17 @@ def flood_of_tracebacks(cluster, launcher):
     return launch(cluster.lan(1), launcher, source)
 
 
+def quotes_failures(cluster, launcher):
+    source = """
+        say("the helper ended with return code -7, then return code -9, then return code -11")
+        say("retrying after CUDA driver error: out of memory")
+        say("Attempt to free invalid pointer 0x1")
+        say("  what():  CUDA error: initialization error")
+        write("model")
+    """
+    return launch(cluster.lan(1, gpus=Gpus()), launcher, source)
+
+
 ROWS = [
     Row(
         "the first SYNs on the fast network are lost",
@@ -55,5 +66,6 @@ ROWS = [
     ),
     Row("three ranks share a GPU", three_ranks_share_a_gpu, Result([0], [3, 3, 3], ["model"])),
     Row("a detached uploader logs after the job", detached_uploader, Result([0], [1], ["uploaded"])),
+    Row("the script quotes its helpers' failures", quotes_failures, Result([0], [1], ["model"])),
     Row("60,000 caught tracebacks", flood_of_tracebacks, Result([0], [1], ["model"])),
 ]

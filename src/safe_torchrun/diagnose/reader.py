@@ -106,8 +106,9 @@ class Reader:
             return Meaning.FAILURE
         if signature:
             self._tally.clues.add(signature.name)
-        elif "what():" in line and is_known_message(line):
+        elif self._tally.saved and "what():" in line and is_known_message(line):
             # Native code also throws on its way out after another fault, so this may not be the cause.
+            # In a live job, a finding would make an earlier fault that was survived look fatal.
             self._tally.add(Finding("logged-exception", _evidence(line)))
             return Meaning.FAILURE
         elif self._tally.saved:
