@@ -2,6 +2,9 @@
 
 import pytest
 
+from safe_torchrun.diagnose.advice import CASES
+from safe_torchrun.diagnose.case import Sign
+
 from .samples import OUT_OF_MEMORY, RDMA, STEP, cause, rows, worker_exit
 
 TIMEOUT = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={}, OpType=ALLREDUCE)\n"
@@ -32,10 +35,13 @@ def raised(exception, *functions):
     return f"Traceback (most recent call last):\n{frames}{exception}\n"
 
 
-@pytest.mark.parametrize("message", rows("messages.jsonl"), ids=lambda each: each["case"])
+WITHOUT_AN_ERROR = {case.name for case in CASES if case.given in (Sign.NO_ERROR, Sign.NO_START)}
+ERRORS = [message for message in rows("messages.jsonl") if message["case"] not in WITHOUT_AN_ERROR]
+
+
+@pytest.mark.parametrize("message", ERRORS, ids=lambda each: each["case"])
 def test_healthy_lines_do_not_change_an_error_s_case(explained, message):
-    if explained("\n".join(message["lines"])).root.line:
-        assert explained(START_UP + "\n".join(message["lines"])).root.case == message["case"]
+    assert explained(START_UP + "\n".join(message["lines"])).root.case == message["case"]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +123,7 @@ def test_two_ranks_timeouts_show_whether_they_took_different_paths(explained, on
 def test_what_native_code_threw_explains_an_abort_but_does_not_hide_a_broken_transport(explained):
     thrown = "  what():  CUDA error: initialization error\n" + worker_exit(-6)
     assert explained(thrown).root.case == "cuda-before-fork"
+    assert explained(RDMA + thrown).signature.name == "rdma-route"
     assert cause(RDMA + thrown).signature == "rdma-route"
 
 

@@ -33,7 +33,6 @@ CASES = (
         line=(
             "unable to reliably start one or more daemons",
             "An error occurred in MPI_Init",
-            "An error occurred in MPI_Init_thread",
             "ORTE has lost communication with",
             "ORTE_ERROR_LOG",
             "OPAL ERROR",

@@ -19,9 +19,9 @@ CASES = (
         line=("finished reduction",),
         cause="Some parameters got no gradient in the last step, and DDP still waits for them.",
         fix="Pass find_unused_parameters=True to DDP (ddp_find_unused_parameters), or freeze or remove the "
-        "layers that the loss does not use. If you freeze layers after wrapping, wrap the model again. "
-        "TORCH_DISTRIBUTED_DEBUG=DETAIL names them. With gradient checkpointing, pass use_reentrant=False. "
-        "If it is a published project's model, update the project.",
+        "layers that the loss does not use. TORCH_DISTRIBUTED_DEBUG=DETAIL names them. If you freeze layers "
+        "after wrapping, wrap the model again. With gradient checkpointing, pass use_reentrant=False. If it "
+        "is a published project's model, update the project.",
     ),
     Case(
         "unused-parameters-in-lightning",
