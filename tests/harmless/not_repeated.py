@@ -73,6 +73,11 @@ ROWS = [
         ONCE,
     ),
     Row(
+        "an NCCL warning that is survived, then a result and a corrupted heap",
+        alone(f"say({SHM_ERROR!r}); say('the model is loaded'); say('free(): invalid pointer'); os.abort()"),
+        ONCE,
+    ),
+    Row(
         "an NCCL error where the script itself sets what the remedy would",
         alone(f"os.environ['NCCL_SHM_DISABLE'] = '0'; {RAISES}"),
         ONCE,

@@ -28,6 +28,7 @@ _TERMINAL_CODES = (
 _NOT_THE_JOBS_OWN = (
     rf"[NR]CCL|[Ll]ast error|terminate called|torch[./]distributed|^\[?W\d{{3,4}} |{LOOKS_LIKE_ERROR}"
     r"|Killing subprocess \d"  # DeepSpeed's
+    r"|Exception ignored"  # Python's, on its way out
 )
 
 # Downloads and experiment trackers fail in the same words as the job's own network.
@@ -100,15 +101,13 @@ class Reader:
             self._read_exception(part, signature)
             return Meaning.FAILURE
         if signature and signature.weight is not Weight.BENIGN:
-            self._tally.death.was_raised |= "what():" in line
-            self._tally.add(Finding(signature.name, _evidence(line, signature)))
+            self._read_fault(line, signature)
             self.is_just_after_a_fault = signature.weight > Weight.EXIT
             return Meaning.FAILURE
         if signature:
             self._tally.clues.add(signature.name)
-        elif self._tally.saved and "what():" in line and is_known_message(line):
+        elif "what():" in line and is_known_message(line):
             # Native code also throws on its way out after another fault, so this may not be the cause.
-            # In a live job, a finding would make an earlier fault that was survived look fatal.
             self._tally.add(Finding("logged-exception", _evidence(line)))
             return Meaning.FAILURE
         elif self._tally.saved:
@@ -133,10 +132,12 @@ class Reader:
     def _read_frame(self, line: str, part: Part) -> Meaning:
         """Source code quotes errors that did not happen, but C++ and torchrun indent real ones."""
         if part.text.lstrip().startswith(("what():", "exitcode ")) and (signature := match(line)):
-            self._tally.death.was_raised |= "what():" in line
-            self._tally.add(Finding(signature.name, _evidence(line, signature)))
+            self._read_fault(line, signature)
             return Meaning.FAILURE
         return Meaning.NONE if part.text.startswith(" ") else Meaning.FAILURE
+
+    def _read_fault(self, line: str, signature: Signature) -> None:
+        self._tally.add(Finding(signature.name, _evidence(line, signature)), was_raised="what():" in line)
 
     def _reports_forced_exit(self, line: str) -> bool:
         """torchrun kills workers that ignore SIGTERM, and lists them as if the kernel had."""
@@ -147,9 +148,10 @@ class Reader:
         return False
 
     def _read_exception(self, part: Part, signature: Signature | None) -> None:
+        was_raised = False
         if signature and signature.weight is not Weight.BENIGN and not signature.tentative:
             self._passed_on = True
-            self._tally.death.was_raised |= not part.handled and signature.weight >= Weight.ECHO
+            was_raised = not part.handled and signature.weight >= Weight.ECHO
         elif part.chained and self._passed_on:
             return  # a framework's wording for the error before it, or a clean-up that tripped over it
         else:
@@ -160,7 +162,8 @@ class Reader:
             signature = lookup("logged-exception")
         fatal_rank = part.rank if "rank" in part.rank else None
         frames = tuple(map(_evidence, part.frames))
-        self._tally.add(Finding(signature.name, _evidence(part.text, signature), frames=frames), fatal_rank)
+        finding = Finding(signature.name, _evidence(part.text, signature), frames=frames)
+        self._tally.add(finding, fatal_rank, was_raised)
 
     def _read_progress(self, line: str) -> Meaning:
         tally = self._tally

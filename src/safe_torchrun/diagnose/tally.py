@@ -54,14 +54,14 @@ class Tally:
         sharpened = {finding.signature: finding for finding in map(self._with_clues, held)}
         return tuple(sharpened.values())
 
-    def add(self, finding: Finding, fatal_rank: str | None = None) -> None:
+    def add(self, finding: Finding, fatal_rank: str | None = None, was_raised: bool = False) -> None:
         """Record a finding. `fatal_rank` names the rank whose exception is known to be uncaught."""
         signature = lookup(finding.signature)
         ended = signature.weight in (Weight.EXIT, Weight.CRASH)
         if ended or signature.weight is Weight.STOPPED:
             self.death.note_end(finding.line)
         else:
-            self.death.note_fault()
+            self.death.note_fault(signature, finding.line, was_raised)
         with self._lock:
             self._steps = 0
             self._died |= ended or fatal_rank is not None

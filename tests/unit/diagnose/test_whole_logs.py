@@ -123,6 +123,7 @@ def test_two_ranks_timeouts_show_whether_they_took_different_paths(explained, on
 def test_what_native_code_threw_explains_an_abort_but_does_not_hide_a_broken_transport(explained):
     thrown = "  what():  CUDA error: initialization error\n" + worker_exit(-6)
     assert explained(thrown).root.case == "cuda-before-fork"
+    assert "CUDA error: initialization error" in cause(thrown).line
     assert explained(RDMA + thrown).signature.name == "rdma-route"
     assert cause(RDMA + thrown).signature == "rdma-route"
 
