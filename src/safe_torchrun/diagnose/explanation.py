@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from safe_torchrun.diagnose.advice import Advice, advise, choose_case
-from safe_torchrun.diagnose.case import RAISED, Sign
+from safe_torchrun.diagnose.case import Sign
 from safe_torchrun.diagnose.catalogue import lookup
-from safe_torchrun.diagnose.context import is_known_message
+from safe_torchrun.diagnose.context import are_different_collectives
 from safe_torchrun.diagnose.log_files import logs_in
 from safe_torchrun.diagnose.root_cause import root_cause
 from safe_torchrun.diagnose.saved_log import read_log
@@ -53,10 +53,10 @@ def explain_logs(paths: Sequence[str]) -> Explanation:
     found = root_cause(findings)
     if found is None or found[1].signature in ("worker-failed", "child-failed"):
         found = unknown or found
-    elif unknown and _lacks_its_message(found[1]) and is_known_message(unknown[1].line):
-        found = found[0], replace(found[1], line=unknown[1].line)
     file, root = found or (None, Finding("unknown", ""))
     context = {each for _, tally in tallies for each in tally.context}
+    if any(are_different_collectives(root.line, finding.line) for _, finding in findings):
+        context.add(Sign.COLLECTIVES_DIFFER)
     trained = any(tally.trained for _, tally in tallies)
     if not root.line:
         context |= {Sign.NO_ERROR} if trained else {Sign.NO_ERROR, Sign.NO_START}
@@ -77,11 +77,6 @@ def explain_logs(paths: Sequence[str]) -> Explanation:
         trained=trained,
         findings=findings,
     )
-
-
-def _lacks_its_message(finding: Finding) -> bool:
-    """Whether it is an exception whose message begins on the next line."""
-    return finding.signature in RAISED and finding.line.endswith("Error:")
 
 
 def _read(path: str, clues: set[str]) -> Tally:

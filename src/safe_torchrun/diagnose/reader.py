@@ -4,6 +4,8 @@ import re
 from collections import deque
 from enum import IntEnum
 
+from msgspec.structs import replace
+
 from safe_torchrun.diagnose.catalogue import Signature, lookup
 from safe_torchrun.diagnose.context import context_in, is_known_message
 from safe_torchrun.diagnose.matching import locate, match
@@ -64,12 +66,13 @@ class Reader:
         self._tally = tally
         self._tracebacks = Tracebacks()
         self._passed_on = False  # whether the last exception carried an error that we know
+        self._bare: Part | None = None  # the last line, if it named an exception and its message may follow
         self._forced_out: deque[str] = deque(maxlen=_MAX_LOCAL_RANKS)  # workers that torchrun killed
 
     @property
     def expecting(self) -> bool:
         """Whether the next line matters whatever it looks like."""
-        return self._tracebacks.expecting
+        return self._tracebacks.expecting or self._bare is not None
 
     def read(self, raw: bytes, previous: bytes) -> Meaning:
         line = re.sub(_TERMINAL_CODES, "", raw.decode(errors="replace"))
@@ -88,7 +91,7 @@ class Reader:
         if ours and self._tally.saved:
             return max(self._read_line(line, previous), self._read_our_own(ours.strip()))
         self._tally.context.update(context_in(line))
-        part = self._tracebacks.read(line, previous)
+        part = self._with_its_class(self._tracebacks.read(line, previous))
         if self._reports_forced_exit(line):
             return Meaning.FAILURE
         if part.kind == "frame":
@@ -117,6 +120,17 @@ class Reader:
             self.is_just_after_a_fault = False
             self._tally.death.has_gone_on = True
         return self._read_progress(line) if self._tally.wants_steps else Meaning.NONE
+
+    def _with_its_class(self, part: Part) -> Part:
+        """A message that begins with a line end comes on the line after its class.
+
+        It must be one that we know, since that line can as well be another rank's.
+        """
+        bare = self._bare
+        self._bare = part if part.kind == "exception" and part.text.endswith("Error:") else None
+        if bare and part.kind == "other" and is_known_message(part.text.strip()):
+            return replace(bare, text=f"{bare.text} {part.text.strip()}")
+        return part
 
     def _read_our_own(self, text: str) -> Meaning:
         """In a saved log, our verdict may be the only trace of what happened, or of another node's error."""

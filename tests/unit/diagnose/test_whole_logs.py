@@ -4,8 +4,9 @@ import pytest
 
 from safe_torchrun.diagnose.advice import CASES
 from safe_torchrun.diagnose.case import Sign
+from safe_torchrun.diagnose.explanation import explain_logs
 
-from .samples import OUT_OF_MEMORY, RDMA, STEP, cause, rows, worker_exit
+from .samples import OUT_OF_MEMORY, RDMA, STEP, cause, rows, traceback, worker_exit
 
 TIMEOUT = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={}, OpType=ALLREDUCE)\n"
 TOKENISING = "Running tokenizer on dataset (num_proc=16):  40%|████      | 400/1000 [00:04<00:06]\r"
@@ -114,10 +115,22 @@ def test_a_complaint_of_mkl_does_not_hide_the_exception_that_ended_the_job(expla
         ((70, "SEND", 4096), (70, "RECV", 4096), False),
     ],
 )
-def test_two_ranks_timeouts_show_whether_they_took_different_paths(explained, one, other, differ):
+def test_two_ranks_timeouts_show_whether_they_took_different_paths(explained, tmp_path, one, other, differ):
     line = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum={}, OpType={}, NumelIn={}, \n"
     found = explained(line.format(*one) + line.format(*other)).root
     assert (found.case == "ranks-in-different-collectives") == differ
+
+    (tmp_path / "node0.log").write_text(line.format(*one))
+    (tmp_path / "node1.log").write_text(line.format(*other))
+    assert explain_logs([str(tmp_path / "node0.log"), str(tmp_path / "node1.log")]).root.case == found.case
+
+
+def test_a_message_on_the_line_after_its_class_is_read_but_a_later_line_is_not_taken_for_it(explained):
+    message = "    Some tensors share memory, this will lead to duplicate memory on disk"
+    whole = traceback(f"RuntimeError: \n{message}", "[rank0]: ") + worker_exit(1)
+    assert explained(whole).root.line == cause(whole).line == f"RuntimeError: {message.strip()}"
+    apart = traceback("RuntimeError: ", "[rank0]: ") + f"saving\n{message}\n" + worker_exit(1)
+    assert explained(apart).root.line == "RuntimeError:"
 
 
 def test_what_native_code_threw_explains_an_abort_but_does_not_hide_a_broken_transport(explained):
