@@ -50,6 +50,7 @@ def flood_of_tracebacks(cluster, launcher):
 def quotes_failures(cluster, launcher):
     source = """
         say("the helper ended with return code -7, then return code -9, then return code -11")
+        say("Child process with PID 7 terminated with code -9, so its sample is skipped")
         say("retrying after CUDA driver error: out of memory")
         say("Attempt to free invalid pointer 0x1")
         say("  what():  CUDA error: initialization error")

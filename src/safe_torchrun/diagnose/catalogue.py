@@ -4,6 +4,7 @@ from safe_torchrun.diagnose.signature import Signature
 from safe_torchrun.diagnose.signatures import (
     benign,
     echoes,
+    exits,
     gpu_links,
     gpus,
     hints,
@@ -27,6 +28,7 @@ CATALOGUE: tuple[Signature, ...] = (
     *rendezvous.SIGNATURES,
     *memory.SIGNATURES,
     *job.SIGNATURES,
+    *exits.SIGNATURES,
     *hints.SIGNATURES,
     *echoes.SIGNATURES,
     *benign.SIGNATURES,

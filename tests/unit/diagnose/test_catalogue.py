@@ -69,6 +69,35 @@ def test_a_line_that_fits_several_signatures_gets_the_most_telling(line, name):
     assert match(line).name == name
 
 
+@pytest.mark.parametrize(
+    "report",
+    [
+        "[ERROR] [launch.py:325:sigkill_handler] ['python', 'a.py'] exits with return code = -{number}",
+        "E1225 07:57:53.672000 5574 api.py:1002] failed (exitcode: -{number}) local_rank: 1 (pid: 78)",
+        "[rank: 1] Child process with PID 78 terminated with code -{number}. Forcefully terminating all",
+        "torch.multiprocessing.spawn.ProcessExitedException: process 1 terminated with signal {name}",
+        "subprocess.CalledProcessError: Command '['python', 'a.py']' died with <Signals.{name}: {number}>.",
+        "mpirun noticed that process rank 1 with PID 78 on node node1 exited on signal {number} ({words}).",
+        "=   KILLED BY SIGNAL: {number} ({words})",
+        "srun: error: node1: task 1: {words}",
+    ],
+)
+@pytest.mark.parametrize(
+    ("number", "name", "words", "meaning"),
+    [
+        (4, "SIGILL", "Illegal instruction", "cpu-lacks-instruction"),
+        (6, "SIGABRT", "Aborted", "aborted"),
+        (7, "SIGBUS", "Bus error", "bus-error"),
+        (8, "SIGFPE", "Floating point exception", "division-in-native-code"),
+        (9, "SIGKILL", "Killed", "killed"),
+        (11, "SIGSEGV", "Segmentation fault", "crashed"),
+    ],
+)
+def test_a_signal_means_the_same_whichever_launcher_tells(explained, report, number, name, words, meaning):
+    root = explained(report.format(number=number, name=name, words=words)).root
+    assert (root.case or root.signature) == meaning
+
+
 def test_the_errors_page_is_current():
     script = runpy.run_path(str(REPO / "scripts/write_error_docs.py"))
     page = script["PAGE"].read_text(encoding="utf-8")

@@ -69,7 +69,7 @@ CASES = (
     Case(
         "toolkit-too-old-for-gpu",
         RAISED,
-        log=("Unsupported gpu architecture",),
+        log=("Unsupported gpu architecture", "nvcc fatal*Unsupported gpu"),
         area="versions",
         cause="An extension could not be compiled, because nvcc does not know this GPU.",
         fix="Install a newer CUDA toolkit, that of torch.version.cuda, and point CUDA_HOME at it. Or name "

@@ -54,6 +54,13 @@ CASES = (
         "a WORLD_SIZE that is left from another job.",
     ),
     Case(
+        "no-shared-folder",
+        RAISED,
+        line=("No shared folder available",),
+        cause="The script that submits the job looks for a shared folder of its authors' cluster.",
+        fix="Change the path in get_shared_folder to a writable folder that every node sees.",
+    ),
+    Case(
         "slurm-request",
         RAISED,
         line=(
@@ -68,6 +75,23 @@ CASES = (
         fix="Compare the nodes, tasks, CPUs and GPUs with sinfo and, for srun, with the allocation. torchrun "
         "needs one task on each node, with all its GPUs. Start all nodes with one srun, not one for each "
         "node in a loop.",
+    ),
+    Case(
+        "no-scontrol",
+        ("name-not-resolved", "master-unreachable", "unknown"),
+        log=("scontrol: not found", "scontrol: command not found"),
+        cause="The job called scontrol where it is not installed, as in a container. Scripts use it to find "
+        "the master, whose address is then empty or wrong.",
+        fix="Export MASTER_ADDR in the batch script, outside the container, and remove the script's own "
+        "assignment to it.",
+    ),
+    Case(
+        "slurm-repeat-count",
+        RAISED,
+        line=("invalid literal for int()*(x",),
+        cause="Slurm writes a count that several nodes share as 8(x2), and the script read that as a number.",
+        fix="Read SLURM_NTASKS_PER_NODE, which --ntasks-per-node sets, or only the digits before the "
+        "bracket.",
     ),
     Case(
         "slurm-variable-missing",

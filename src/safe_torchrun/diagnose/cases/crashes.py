@@ -6,7 +6,14 @@ CASES = (
     Case(
         "division-in-native-code",
         ("crashed",),
-        line=("exitcode: -8", "return code = -8", "SIGFPE", "Floating point exception", "Caught signal 8"),
+        line=(
+            "exitcode: -8",
+            "return code = -8",
+            "SIGFPE",
+            "Floating point exception",
+            "Caught signal 8",
+            "terminated with code -8",
+        ),
         cause="Native code divided by zero. Old releases of cuBLAS do so on H20 GPUs.",
         fix="On an H20, update torch, or install nvidia-cublas-cu12 12.4.5.8 or later; until then, avoid "
         "bf16 and TF32 (allow_tf32 = False). Elsewhere, run again with PYTHONFAULTHANDLER=1 to see where, "
@@ -15,7 +22,7 @@ CASES = (
     Case(
         "cpu-lacks-instruction",
         ("crashed",),
-        line=("exitcode: -4", "return code = -4", "SIGILL", "Illegal instruction"),
+        line=("exitcode: -4", "return code = -4", "SIGILL", "Illegal instruction", "terminated with code -4"),
         cause="A library used an instruction that this CPU lacks, usually AVX2 or AVX-512.",
         fix="Run again with PYTHONFAULTHANDLER=1 to see which, and rebuild it on this machine or install "
         "another release. For DeepSpeed's cpu_adam, delete ~/.cache/torch_extensions, or turn offloading "

@@ -40,14 +40,25 @@ CASES = (
         "DDP wraps it. For a published project, install the torch version that it pins.",
     ),
     Case(
+        "no-answer-to-ddp",
+        ("collective-mismatch",),
+        line=("inconsistent 0 params", "same model across*has 0 params"),
+        cause="DDP compared the ranks' models and read 0 parameters for one. Most often the models are "
+        "alike, and that rank's answer never came: it was late or had failed, or the transport is broken.",
+        fix="If it fails after a long wait while one rank prepares data, cache that in a run of its own or "
+        "raise the timeout (ddp_timeout). Otherwise look for an error on that rank, and call "
+        "torch.cuda.set_device(LOCAL_RANK) first. Then try NCCL_P2P_DISABLE=1; between nodes, set "
+        "NCCL_SOCKET_IFNAME, and check NCCL_IB_HCA and NCCL_IB_GID_INDEX. If the other collectives work, "
+        "check that the rank has not frozen its whole model.",
+    ),
+    Case(
         "models-differ",
         ("collective-mismatch",),
         line=("same model across", "sizes of the same param"),
-        cause="When DDP compared the ranks' models, they differed, or one rank's answer never came.",
-        fix="If a rank is said to have 0 parameters, it was late or the transport is broken: look for a "
-        "timeout or an error on that rank, call torch.cuda.set_device(LOCAL_RANK) first, and try "
-        "NCCL_P2P_DISABLE=1. Otherwise build the same model, with the same frozen layers, on every rank, and "
-        "wrap it in DDP only once.",
+        cause="When DDP compared the ranks' models, they differed, or one rank's answer was garbled.",
+        fix="Build the same model, with the same frozen layers, on every rank, and wrap it in DDP only "
+        "once. If the counts in the line make no sense, look for a timeout or an error on another rank, "
+        "call torch.cuda.set_device(LOCAL_RANK) first, and try NCCL_P2P_DISABLE=1.",
     ),
     Case(
         "wrapper-of-another-torch",
@@ -210,31 +221,6 @@ CASES = (
         "prepared by DeepSpeed or FSDP too. Otherwise call the wrapped model, or gather first "
         "(summon_full_params, GatheredParameters), and save the full state dict. Use a launcher also "
         "on one GPU (FORCE_TORCHRUN=1). If a library does it, update that, or use ZeRO-2.",
-    ),
-    Case(
-        "fsdp-uniform",
-        RAISED,
-        line=(
-            "flatten tensors with uniform",
-            "FlatParameter requires uniform",
-            "expects uniform original parameter dtype",
-            "expects uniform gradient dtype",
-            "expects uniform reduce dtype",
-        ),
-        cause="FSDP flattens each unit's parameters into one tensor, and these differ in type or in being "
-        "trainable.",
-        fix="Cast the whole model, adapters included, to one dtype before wrapping. For frozen layers, pass "
-        "use_orig_params=True, wrap the trainable ones separately, or freeze after wrapping. If a trainer "
-        "loads the model, update it and peft, and start from its own FSDP example.",
-    ),
-    Case(
-        "fsdp-layer-class",
-        RAISED,
-        line=("Could not find the transformer layer class",),
-        cause="FSDP was told to wrap a class of layer that this model does not have.",
-        fix="Set fsdp_transformer_layer_cls_to_wrap to this model's own block class, as print(model) "
-        "shows it. If you named none, another project may have left one in accelerate's "
-        "default_config.yaml.",
     ),
     Case(
         "logged-values-differ",

@@ -60,6 +60,15 @@ CASES = (
         "all-to-all dispatcher.",
     ),
     Case(
+        "rdma-libraries-differ",
+        ("script-exception", "logged-exception", "unknown"),
+        log=("IBVERBS_PRIVATE*not found",),
+        cause="libibverbs and an adapter's library come from different releases of rdma-core or the "
+        "vendor's driver.",
+        fix="Reinstall libibverbs1 and ibverbs-providers from one source. In a container, do not mount the "
+        "host's copy over only one of them.",
+    ),
+    Case(
         "sharp",
         ("unknown", "rdma-warning"),
         line=("SHARP coll init error", "SHARP group create"),

@@ -223,6 +223,15 @@ CASES = (
         "sizes. With fewer GPUs, lower those sizes or reshard the checkpoint.",
     ),
     Case(
+        "sampler-world-too-small",
+        ("ranks-disagree",),
+        line=("rank should be in the interval",),
+        cause="The data sampler was told of fewer processes than the job has, often those of one node only.",
+        fix="In Lightning, give num_nodes to the Trainer; if it has it, set it on the strategy too, or "
+        "update Lightning. In your own code, give DistributedSampler the world size, or no num_replicas. "
+        "Otherwise give every node the same --nnodes and its own --node-rank, counted from 0.",
+    ),
+    Case(
         "slurm-tasks",
         ("process-count",),
         line=("SLURM", "in Lightning"),

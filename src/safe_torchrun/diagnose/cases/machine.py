@@ -72,7 +72,7 @@ CASES = (
         line=("PermissionError: [Errno 13]", "Read-only file system"),
         cause="The job may not use a file or folder.",
         fix="Give this user access to the path in the line, or point the output or cache (HF_HOME, "
-        "TRITON_CACHE_DIR, TMPDIR) at a folder of your own.",
+        "XDG_CACHE_HOME, TRITON_CACHE_DIR, TMPDIR) at a folder of your own.",
     ),
     Case(
         "cannot-save",

@@ -12,9 +12,9 @@ CASES = (
         fix="Look first for an error on any rank, such as a full GPU or disk. If one rank evaluates or "
         "saves alone for long, raise the timeout (ddp_timeout, or init_process_group's timeout). If it "
         "stops at the same step each time, give every rank the same number of batches and the same "
-        "branches, and log or gather metrics on all; if a trainer decides those, update it. If it stops at "
-        "random, look for a sample that hangs the data loader and for Xid lines in dmesg, and update NCCL. "
-        "py-spy dump shows where a rank is stuck.",
+        "branches, and log or gather metrics on all; a sample without labels can skip a loss. If a trainer "
+        "decides those, update it. If it stops at random, look for a sample that hangs the data loader and "
+        "for Xid lines in dmesg, and update NCCL. py-spy dump shows where a rank is stuck.",
     ),
     Case(
         "peer-gone-in-mid-run",

@@ -1,8 +1,39 @@
-"""Rules of FSDP, and of collectives that a script calls itself."""
+"""Rules of FSDP, and of the other ways to spread a model over GPUs."""
 
 from safe_torchrun.diagnose.case import RAISED, Case
 
 CASES = (
+    Case(
+        "shard-group-too-large",
+        RAISED,
+        line=("group_size*must not exceed the world size", "world size*must be divisible by*group_size"),
+        cause="A group of ranks was asked for that is larger than the job. FSDP's hybrid sharding does so "
+        "when the job uses only some of a machine's GPUs.",
+        fix="Use FULL_SHARD, or show the job only its own GPUs with CUDA_VISIBLE_DEVICES. If a setting "
+        "gives the group's size, make it divide the number of processes.",
+    ),
+    Case(
+        "mesh-lacks-dimension",
+        RAISED,
+        line=("Invalid mesh_dim_name",),
+        cause="The code asked the device mesh for a kind of parallelism that this layout does not have. A "
+        "dimension of size 1 is often left out.",
+        fix="If FSDP is on, leave it at least two ranks by lowering the tensor or context parallel size "
+        "(tp_size), or turn FSDP off. Otherwise update accelerate and the trainer together.",
+    ),
+    Case(
+        "tensor-not-sharded",
+        RAISED,
+        line=(
+            "object has no attribute device_mesh",
+            "object has no attribute full_tensor",
+            "object has no attribute to_local",
+        ),
+        cause="The code took a plain tensor for one that FSDP2 has sharded. Buffers and parameters outside "
+        "the sharded modules stay plain.",
+        fix="Update accelerate and the trainer. If it fails while loading, turn off "
+        "cpu_ram_efficient_loading. In your own code, test isinstance(tensor, DTensor) first.",
+    ),
     Case(
         "optimizer-before-fsdp",
         RAISED,
@@ -81,6 +112,31 @@ CASES = (
         "FULL_STATE_DICT). If a trainer saves it, update transformers and accelerate.",
     ),
     Case(
+        "fsdp-uniform",
+        RAISED,
+        line=(
+            "flatten tensors with uniform",
+            "FlatParameter requires uniform",
+            "expects uniform original parameter dtype",
+            "expects uniform gradient dtype",
+            "expects uniform reduce dtype",
+        ),
+        cause="FSDP flattens each unit's parameters into one tensor, and these differ in type or in being "
+        "trainable.",
+        fix="Cast the whole model, adapters included, to one dtype before wrapping. For frozen layers, pass "
+        "use_orig_params=True, wrap the trainable ones separately, or freeze after wrapping. If a trainer "
+        "loads the model, update it and peft, and start from its own FSDP example.",
+    ),
+    Case(
+        "fsdp-layer-class",
+        RAISED,
+        line=("Could not find the transformer layer class",),
+        cause="FSDP was told to wrap a class of layer that this model does not have.",
+        fix="Set fsdp_transformer_layer_cls_to_wrap to this model's own block class, as print(model) "
+        "shows it. If you named none, another project may have left one in accelerate's "
+        "default_config.yaml.",
+    ),
+    Case(
         "static-graph",
         RAISED,
         line=("Your training graph has changed in this iteration",),
@@ -113,50 +169,6 @@ CASES = (
         fix="Move the model to the GPU and start it with torchrun, or use plain BatchNorm.",
     ),
     Case(
-        "collective-not-supported",
-        RAISED,
-        line=("ProcessGroup*does not support",),
-        area="versions",
-        cause="This backend, or this release of torch, lacks a collective that the code calls.",
-        fix="Update torch, or install the DeepSpeed or trainer version that fits it. Gloo lacks some "
-        "collectives: use NCCL for tensors on GPUs, or all_gather in place of gather.",
-    ),
-    Case(
-        "rank-outside-group",
-        RAISED,
-        line=(
-            "global rank*is not part of the group",
-            "global rank*is not part of group",
-            "is not registered, please create group",
-            "Could not resolve the process group",
-        ),
-        cause="A collective named a rank that is not in its group, or a group that this process does not "
-        "have.",
-        fix="Give src and dst as global ranks (dist.get_global_rank), and call new_group on every rank, in "
-        "the same order. Use no group after destroy_process_group.",
-    ),
-    Case(
-        "collective-arguments",
-        RAISED,
-        line=("Invalid function argument. Expected parameter", "gather_list*must NOT be specified"),
-        cause="A collective got something other than the tensor or list that it takes on this rank.",
-        fix="Turn numbers into tensors on the rank's GPU, or use all_gather_object. Give gather its list on "
-        "the destination rank only.",
-    ),
-    Case(
-        "gather-sizes",
-        RAISED,
-        line=(
-            "output tensor size must be equal to world_size",
-            "All tensor operands to scatter/gather",
-            "Cannot apply desired operation due to shape mismatches",
-            "invalid tensor size at index",
-        ),
-        cause="A gather got tensors whose sizes do not fit each other or the number of ranks.",
-        fix="Pad the tensors to one shape on every rank (pad_across_processes), or use all_gather_object. "
-        "Check the world size, and the last batch (drop_last=True).",
-    ),
-    Case(
         "operation-on-shards",
         RAISED,
         line=(
@@ -169,19 +181,6 @@ CASES = (
         fix="If an optimizer raised it, give that parameter to AdamW, or turn off the fused form. Otherwise "
         "gather the tensor with full_tensor() first, or leave that module unsharded. A newer torch supports "
         "more operations.",
-    ),
-    Case(
-        "type-in-collective",
-        RAISED,
-        line=(
-            "data type is not supported for NCCL process group",
-            "Unsupported types*passed to",
-            "RuntimeError: Invalid scalar type",
-        ),
-        cause="A collective got a value that it cannot send.",
-        fix="Pass only tensors of a common type such as float32 or int64, and send the rest with "
-        "all_gather_object. In a Trainer's evaluation, keep None and the cache out of the model's outputs "
-        "(use_cache=False).",
     ),
     Case(
         "loss-per-gpu",

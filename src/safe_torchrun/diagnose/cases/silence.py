@@ -106,6 +106,16 @@ CASES = (
         "every rank (synced_gpus=True). Or use ZeRO-2.",
     ),
     Case(
+        "silent-generation-server",
+        ("unknown",),
+        log=("Server is not up yet",),
+        given=Sign.NO_START,
+        cause="The trainer waited for a vLLM server.",
+        fix='If the job stays at "Server is not up yet", TRL is waiting for a vLLM server. Start one on '
+        "other GPUs (trl vllm-serve), and check its host, port and no_proxy. Or set vllm_mode to colocate, "
+        "or install the TRL that the project pins: releases before 0.16 need no server.",
+    ),
+    Case(
         "silent-build-lock",
         ("unknown",),
         log=("as PyTorch extensions root",),

@@ -73,6 +73,7 @@ SIGNATURES = (
             "return code = -7",
             "Signals.SIGBUS",
             "return code -7",
+            "Child process*terminated with code -7",
         ),
         cause="A process touched mapped memory that does not exist, most often because /dev/shm is full.",
         fix="Enlarge /dev/shm (docker run --shm-size=8g, or --ipc=host; in Kubernetes, an emptyDir with "

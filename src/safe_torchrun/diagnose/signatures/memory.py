@@ -61,6 +61,7 @@ SIGNATURES = (
         cause="A node ran out of main memory.",
         fix="Give the job more RAM or swap (--mem for Slurm, --memory for Docker, the page file on "
         "Windows). Or use less: fewer data loader workers and processes, less offloading to the CPU, and no "
-        "whole copy of the model or data set in every process.",
+        "whole copy of the model or data set in every process. If it fails while resuming, load the "
+        "checkpoint straight onto each rank's GPU (map_location).",
     ),
 )
