@@ -61,7 +61,7 @@ CASES = (
     ),
     Case(
         "rdma-libraries-differ",
-        ("script-exception", "logged-exception", "unknown"),
+        RAISED,
         log=("IBVERBS_PRIVATE*not found",),
         cause="libibverbs and an adapter's library come from different releases of rdma-core or the "
         "vendor's driver.",

@@ -7,8 +7,8 @@ CASES = (
         "shard-group-too-large",
         RAISED,
         line=("group_size*must not exceed the world size", "world size*must be divisible by*group_size"),
-        cause="A group of ranks was asked for that is larger than the job. FSDP's hybrid sharding does so "
-        "when the job uses only some of a machine's GPUs.",
+        cause="A group of ranks was asked for that is larger than the job, or does not divide it. FSDP's "
+        "hybrid sharding does so when the job uses only some of a machine's GPUs.",
         fix="Use FULL_SHARD, or show the job only its own GPUs with CUDA_VISIBLE_DEVICES. If a setting "
         "gives the group's size, make it divide the number of processes.",
     ),
