@@ -62,6 +62,7 @@ def test_a_name_from_a_newer_release_is_unknown():
         ("include/alloc.h:9 NCCL WARN Cuda failure 'an illegal memory access was'", "kernel-fault"),
         ("misc/ibvwrap.cc:63 NCCL WARN Failed to open libibverbs.so[.1]", "no-rdma"),
         ("transport/net_ib.cc:1 NCCL WARN NET/IB : something never seen before", "rdma-warning"),
+        ("Child process with PID 7 terminated with code 1. Forcefully terminating all", "worker-failed"),
         ("DISTRIBUTED  PACKAGE DOESN\u2019T HAVE NCCL BUILT IN", "no-nccl"),
     ],
 )

@@ -46,6 +46,7 @@ HEALTHY = [
     "INFO:root:Waiting in store based barrier to initialize process group for rank: 0",
     "'(ProtocolError(ConnectionResetError(104, 'Connection reset by peer')))' thrown while requesting HEAD",
     "collect2: error: ld returned 1 exit status",
+    "Child process 7 terminated with code 0",
     "E0000 00:00:1 cuda_dnn.cc:8310] Unable to register cuDNN factory",
     "train.py:3: FutureWarning: a ValueError: will be raised in a later release",
     repr({"text": traceback("ValueError: in a training sample")}),

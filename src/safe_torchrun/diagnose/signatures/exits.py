@@ -145,7 +145,7 @@ SIGNATURES = (
             "failed (exitcode:",
             "exitcode :*(pid:",
             "exits with return code",
-            "Child process*terminated with code",
+            "Child process*terminated with code*Forcefully terminating",
         ),
         cause="A worker ended with an error, and its output does not say why.",
         fix="The worker's own error is above the launcher's summary, or under --log-dir; running the script "
